@@ -1,10 +1,11 @@
 """Holds a kernel's machine code against what its probe declared."""
 
+import fnmatch
+import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cache, cached_property
 
 from gpuprobe.harness.build.compile import Cubin, template_symbol
 from gpuprobe.harness.build.cubin import kernel_code
@@ -123,8 +124,13 @@ def tally(instructions: Iterable[Instruction]) -> dict[str, int]:
 
 
 def matching(counts: Mapping[str, int], pattern: str) -> dict[str, int]:
-    globs = pattern.split("|")
-    return {opcode: n for opcode, n in counts.items() if any(fnmatchcase(opcode, glob) for glob in globs)}
+    matches = _glob_matcher(pattern)
+    return {opcode: n for opcode, n in counts.items() if matches(opcode)}
+
+
+@cache
+def _glob_matcher(pattern: str) -> Callable[[str], object]:
+    return re.compile("|".join(map(fnmatch.translate, pattern.split("|")))).match
 
 
 def _faults(counts: Mapping[str, int], wanted: Mapping[str, int | range]) -> list[str]:

@@ -27,7 +27,7 @@ def open_elf(cubin: bytes) -> Any:
     return ELFFile(io.BytesIO(cubin + b"\0"))
 
 
-@functools.lru_cache(maxsize=64)
+@functools.lru_cache(maxsize=512)  # more than any shipped probe has, since each is read several times
 def kernel_code(cubin: bytes) -> dict[str, KernelCode]:
     """By symbol. Device functions that were not inlined may be among them."""
     elf = open_elf(cubin)

@@ -27,7 +27,7 @@ class Instruction:
     opcode: str
     operands: str
 
-    @property
+    @functools.cached_property
     def falls_through(self) -> bool:
         ends_block = self.opcode.split(".")[0] in ("BRA", "EXIT", "RET")
         # A branch may carry its condition as an operand: `BRA.U !UP0, target`.
@@ -80,7 +80,12 @@ class Function:
 
 def parse_instructions(text: str) -> tuple[Instruction, ...]:
     """One instruction a line."""
-    return tuple(Instruction(*_PARTS.findall(line.strip())[0]) for line in text.splitlines())
+    return tuple(map(_instruction, text.splitlines()))
+
+
+@functools.lru_cache(maxsize=1 << 16)  # the variants of a kernel have most of their lines in common
+def _instruction(line: str) -> Instruction:
+    return Instruction(*_PARTS.findall(line.strip())[0])
 
 
 @functools.lru_cache(maxsize=64)

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from gpuprobe import kernels
@@ -113,8 +113,9 @@ def _refuse_another_target(kernel: Kernel, arch: str) -> None:
 
 def _pasted(kernel: Kernel, folder: Path) -> list[str]:
     """Quoted includes are pasted in once each, so they must not stand inside `#if`. The toolkit's are left in place."""
-    seen: set[str | Path] = set()
+    seen, shipped = set[str | Path](), KERNELS.resolve()
 
+    @cache
     def find(name: str, *near: Path) -> str | Path | None:
         return name if name in kernel.headers else _locate(name, *near, folder)
 
@@ -123,14 +124,18 @@ def _pasted(kernel: Kernel, folder: Path) -> list[str]:
         if isinstance(source, str):
             text, near = kernel.headers[source], []
         else:
-            text, near = source.read_text(encoding="utf-8-sig", errors="replace"), [source.parent]
+            text = source.read_text(encoding="utf-8-sig", errors="replace")
+            # A shipped header's neighbours never hide a user's own version of one.
+            near = [] if source.is_relative_to(shipped) else [source.parent]
         if "\0" in text:
             raise BuildError(f"{name} is neither UTF-8 text nor a file that nvcc built: save it as UTF-8")
         lines = [f'#line 1 "{Path(name).name}"']
         for number, line in enumerate(text.splitlines(), start=1):
+            if "#" not in line:
+                lines.append(line)
+                continue
             include = _INCLUDE.match(line)
-            # A shipped header's neighbours never hide a user's own version of one.
-            found = include and find(include[1], *(one for one in near if not one.is_relative_to(KERNELS.resolve())))
+            found = include and find(include[1], *near)
             if include and found and found not in seen:
                 lines += [*expand(include[1], found), f'#line {number + 1} "{Path(name).name}"']
             else:
