@@ -79,6 +79,7 @@ def declare_host_metrics(probe: Definition[Any], *, decimals: int | None = None)
     probe.metric("host_us", title="CPU", decimals=decimals, least_change=HOST_LEAST_CHANGE)
     probe.metric("host_median_us", title="CPU, median", decimals=decimals, least_change=0.25)
     probe.metric("python_us", better="", title="Python's cost, taken out", decimals=2, least_change=0.5)
+    probe.metric("python_median_us", better="", title="Python's, median", decimals=2, least_change=0.5)
 
 
 def host_trial(
@@ -86,7 +87,7 @@ def host_trial(
     check: Callable[[], object],
     derived: Callable[[float], Mapping[str, float]] = lambda seconds: {},
 ) -> Trial:
-    """Gives `host_us`, `host_median_us`, `python_us`, and what `derived` makes of the seconds of `host_us`."""
+    """Gives the metrics of `declare_host_metrics`, and what `derived` makes of the seconds of `host_us`."""
     with_driver, python_alone = script.steps()
 
     def figures(timed: Timed) -> Figures:
@@ -95,7 +96,7 @@ def host_trial(
         assert python.low_seconds is not None
         low, median = _beyond(timed.low_seconds, python.low_seconds), _beyond(timed.seconds, python.seconds)
         micros = {"host_us": low * 1e6, "host_median_us": median * 1e6, "python_us": python.low_seconds * 1e6}
-        return {**micros, **derived(low)}
+        return {**micros, "python_median_us": python.micros, **derived(low)}
 
     return Trial(with_driver, check=check, figures=figures, timer=_EVERY_CORE, rivals={"python": python_alone})
 

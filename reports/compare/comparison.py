@@ -18,6 +18,7 @@ from gpuprobe.reports.compare.figures import CaseKey, LeastChanges, Numbering, R
 from gpuprobe.reports.compare.gaps import Failure, GapFinder
 from gpuprobe.reports.compare.headlines import headline_changes
 from gpuprobe.reports.compare.judge import FEWEST_RUNS, SEVERAL, judge
+from gpuprobe.reports.compare.noise import YARDSTICK_KINDS
 from gpuprobe.reports.compare.notes import advice, notes
 from gpuprobe.reports.compare.outcome import Change, Comparison, Gap, Result, SideSummary, Verdict, is_worse
 from gpuprobe.reports.compare.signoff import figure_name
@@ -27,8 +28,6 @@ from gpuprobe.reports.compare.versions import one_driver, one_version
 REFERENCE_LEAST_CHANGE = 0.05
 _LONE_CARDS_EXAMINED = 20
 _ESTIMATES_EXAMINED = 200
-# Python's cost for a call that does nothing. No driver can change it, so it measures the host's CPU.
-_YARDSTICK = "python_us"
 _MISSING_EXTRA = "install gpuprobe["  # in the reason of a case that is unsupported for want of an optional extra
 
 
@@ -115,19 +114,19 @@ def _layout(reader: Reader, base: Side, new: Side) -> pd.DataFrame:
         return len({run.bundle.get("software", {}).get("python") for run in runs}) < 2
 
     figures = reader.figures.keys
-    paced = {figure.case for figure in figures if figure.metric == _YARDSTICK and same_python(figure.case.subject)}
+    paced = {figure.case for figure in figures if figure.metric in YARDSTICK_KINDS and same_python(figure.case.subject)}
     cases, families = Numbering[CaseKey](), Numbering[tuple[Subject, str]]()
     rows = [
         (
             cases.number(figure.case),
             families.number((figure.case.subject, figure.metric)),
-            figure.metric == _YARDSTICK,
+            YARDSTICK_KINDS.get(figure.metric, 0),
             {"lower": 1, "higher": -1}.get(figure.better, 0) * (figure.case in paced),
             bool(figure.better),
         )
         for figure in figures
     ]
-    kinds = {"case": int, "family": int, "yardstick": bool, "follows": int, "directed": bool}
+    kinds = {"case": int, "family": int, "yardstick": int, "follows": int, "directed": bool}
     return pd.DataFrame(rows, columns=list(kinds)).astype(kinds)
 
 

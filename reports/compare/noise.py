@@ -5,8 +5,11 @@ import pandas as pd
 from scipy.special import digamma, polygamma
 
 _PLACE = ["figure", "card"]
-# How much of a host-timed figure follows the CPU's speed, before its own runs are asked.
-_USUAL_SLOPE, _SLOPE_SPREAD = 0.65, 0.4
+# How much of a host-timed figure follows each of the CPU's paces, before the runs are asked.
+_USUAL_WEIGHTS, _WEIGHT_SPREAD, _SLOPE_SPREAD = {"of_run": 0.65, "of_case": 0.0, "of_stalls": 0.0}, 0.4, 0.6
+# Python's cost for a call that does nothing. No driver can change it, so it measures the host's CPU.
+BEST_YARDSTICK, TYPICAL_YARDSTICK = "python_us", "python_median_us"
+YARDSTICK_KINDS = {BEST_YARDSTICK: 1, TYPICAL_YARDSTICK: 2}
 # A yardstick that moves further than this has changed itself, and no longer measures the CPU.
 _MOST_HOST_DRIFT = 0.25
 _FEWEST_RUNS_FOR_A_SLOPE = 6
@@ -20,12 +23,12 @@ def unrelated(count: int) -> pd.DataFrame:
 
     case       a number that the figures of one case share
     family     a number that one metric shares over a probe's cases
-    yardstick  whether it times the host's CPU alone, beside the case's other figures
+    yardstick  its kind if it times the host's CPU alone, beside the case's other figures, and else 0
     follows    1 if it may grow with the yardstick, -1 if it may shrink, and 0 if it has none
     directed   whether it has a better and a worse
     """
     own = np.arange(count)
-    return pd.DataFrame({"case": own, "family": own, "yardstick": False, "follows": 0, "directed": True})
+    return pd.DataFrame({"case": own, "family": own, "yardstick": 0, "follows": 0, "directed": True})
 
 
 def net_of_host(
@@ -36,18 +39,18 @@ def net_of_host(
     The CPU's speed differs between processes and drifts between sessions, and all host-timed figures follow it. The
     third frame has, by figure and card, the `allowance` that was taken out of the shift, and the `doubt` in that.
     """
-    yardstick, follows = layout["yardstick"].to_numpy(), layout["follows"].to_numpy()
+    yardstick, follows = layout["yardstick"].to_numpy() > 0, layout["follows"].to_numpy()
     fit = pd.DataFrame(columns=[*_PLACE, "allowance", "doubt"], dtype=float).astype(dict.fromkeys(_PLACE, int))
     if not yardstick.any():
         return base, new, fit
     both = pd.concat(
         [side[(yardstick | (follows != 0))[side["figure"]]] for side in (base, new)], keys=(0, 1), names=["side", "row"]
     ).reset_index()
-    sticks, timed = both[yardstick[both["figure"]]], both[~yardstick[both["figure"]]]
-    slowness = _centred(sticks, _PLACE, "value").groupby([sticks["side"], sticks["run"]]).median().rename("slowness")
-    timed = timed.join(slowness, on=["side", "run"])
-    timed = timed[timed["slowness"].notna().groupby([timed["figure"], timed["card"]]).transform("all")]
+    both = both.join(layout, on="figure")
+    timed = _with_paces(both[both["yardstick"] == 0], both[both["yardstick"] > 0])
+    timed = timed[timed["of_run"].notna().groupby([timed["figure"], timed["card"]]).transform("all")]
     if len(timed):
+        timed["slowness"] = pd.concat(_slowness(family) for _, family in timed.groupby("family"))
         fit = _fit_slopes(timed, layout)
         timed = timed.merge(fit)
         timed["value"] -= timed["slope"] * (timed["slowness"] - timed["origin"])
@@ -59,19 +62,45 @@ def net_of_host(
     return sides[0], sides[1], fit[[*_PLACE, "allowance", "doubt"]]
 
 
+def _with_paces(timed: pd.DataFrame, sticks: pd.DataFrame) -> pd.DataFrame:
+    """Adds how slow the CPU was over the whole run, how much slower during the case, and how much more it stalled."""
+    moment, kinds = ["side", "run", "case"], list(YARDSTICK_KINDS.values())
+    paces = sticks.assign(value=_centred(sticks, _PLACE, "value")).pivot_table("value", moment, "yardstick")
+    best, typical = (pace for _, pace in paces.reindex(columns=kinds).items())
+    of_run = best.groupby(level=["side", "run"]).median().rename("of_run")
+    own = pd.DataFrame({"of_case": best - of_run, "of_stalls": typical - best}).reset_index()
+    return timed.join(of_run, on=["side", "run"]).merge(own, how="left").fillna(dict.fromkeys(own.columns, 0))
+
+
+def _slowness(family: pd.DataFrame) -> "pd.Series[float]":
+    """The mix of the paces that a metric follows. One figure's runs are too few to tell, so its cases pool theirs."""
+    paces, weights = list(_USUAL_WEIGHTS), np.array(list(_USUAL_WEIGHTS.values()))
+    y = _centred(family, [*_PLACE, "side"], "value") * family["follows"]
+    variance = (y * y).groupby([family["figure"], family["card"]]).transform("mean")
+    if family["figure"].nunique() >= _FEWEST_SIBLINGS and variance.median() > 0:
+        x = np.column_stack([_centred(family, [*_PLACE, "side"], pace) for pace in paces])
+        weighed = x.T / (variance + variance.median()).to_numpy()  # so that no wild case decides
+        ridge = np.eye(len(paces)) / _WEIGHT_SPREAD**2
+        weights = np.linalg.solve(weighed @ x + ridge, weighed @ y.to_numpy() + ridge @ weights)
+    return pd.Series(family[paces].to_numpy() @ weights, family.index)
+
+
 def _fit_slopes(timed: pd.DataFrame, layout: pd.DataFrame) -> pd.DataFrame:
     """Ridge regression within each side, so that the change between the sides cannot pose as a slope."""
     x, y = (_centred(timed, [*_PLACE, "side"], column) for column in ("slowness", "value"))
     sums = timed[_PLACE].assign(xx=x * x, xy=x * y, yy=y * y, runs=1).groupby(_PLACE).sum()
-    means = timed.groupby([*_PLACE, "side"])["slowness"].mean().unstack().reindex(columns=[0, 1])
-    drift = means[1] - means[0]
+    means, of_run = (
+        timed.groupby([*_PLACE, "side"])[column].mean().unstack().reindex(columns=[0, 1])
+        for column in ("slowness", "of_run")
+    )
+    drift, is_trusted = means[1] - means[0], (of_run[1] - of_run[0]).abs() <= _MOST_HOST_DRIFT
     scatter = (sums["yy"] - (sums["xy"] ** 2 / sums["xx"]).fillna(0)).clip(lower=0) / (sums["runs"] - 3)
     ridge = scatter / _SLOPE_SPREAD**2
-    usual = _USUAL_SLOPE * layout["follows"].to_numpy()[sums.index.get_level_values("figure")]
+    usual = layout["follows"].to_numpy()[sums.index.get_level_values("figure")]
     slope = (sums["xy"] + ridge * usual) / (sums["xx"] + ridge)
     doubt = drift * np.sqrt(scatter / (sums["xx"] + ridge))
     fit = pd.DataFrame({"slope": slope, "origin": means[0], "allowance": slope * drift, "doubt": doubt})
-    return fit[(sums["runs"] >= _FEWEST_RUNS_FOR_A_SLOPE) & (drift.abs() <= _MOST_HOST_DRIFT)].dropna().reset_index()
+    return fit[(sums["runs"] >= _FEWEST_RUNS_FOR_A_SLOPE) & is_trusted].dropna().reset_index()
 
 
 def shared(single: pd.DataFrame, base: pd.DataFrame, new: pd.DataFrame, layout: pd.DataFrame) -> pd.DataFrame:

@@ -11,12 +11,14 @@ from gpuprobe.reports.compare.evidence import Circumstances, Evidence, some
 from gpuprobe.reports.compare.figures import Reader, Side, Subject
 from gpuprobe.reports.compare.gaps import OTHER_REVISION
 from gpuprobe.reports.compare.judge import FEWEST_RUNS
+from gpuprobe.reports.compare.noise import BEST_YARDSTICK, TYPICAL_YARDSTICK
 from gpuprobe.reports.compare.outcome import Change, Gap
 from gpuprobe.reports.compare.signoff import counted, percent
 from gpuprobe.reports.compare.versions import version
 
 _PROBES_NAMED = 4
 _HOST_DRIFT_NOTED = 0.01
+_BUSY_PACE = 1.3  # Python's median over its best: about 1.1 on a quiet host, and up to 2 on a core that is shared
 _HOW_TO_ADD_RUNS = (
     "Each run must be a process of its own: run your script again with the same label, "
     "or use `gpuprobe run PROBE --repeat 5 --label LABEL`. Five runs a side see much smaller changes than three."
@@ -38,7 +40,21 @@ def notes(reader: Reader, base: Side, new: Side, changes: Sequence[Change]) -> l
             f"The host's CPU was {'slower' if drift > 0 else 'faster'} in NEW, as Python's own overhead shows. "
             f"That moved a typical host time by {percent(drift)}, and is taken out of the changes."
         )
+    if busy := [name for name, side in {"BASE": base, "NEW": new}.items() if _had_a_busy_host(reader, side)]:
+        lines.append(
+            f"Other work shared the host's CPU cores in {' and '.join(busy)}, as Python's own overhead shows. "
+            "Host times are noisy then, so a slower driver can pass: measure on a quiet host to see it."
+        )
     return lines
+
+
+def _had_a_busy_host(reader: Reader, side: Side) -> bool:
+    paces = [
+        case.figures[TYPICAL_YARDSTICK].value / case.figures[BEST_YARDSTICK].value
+        for case in reader.cases(side.newest).values()
+        if case.figures.keys() >= {BEST_YARDSTICK, TYPICAL_YARDSTICK} and case.figures[BEST_YARDSTICK].value > 0
+    ]
+    return bool(paces) and statistics.median(paces) >= _BUSY_PACE
 
 
 def _differences(reader: Reader, base: Side, new: Side, subject: Subject) -> Iterator[str]:

@@ -8,7 +8,7 @@ from typing import get_args
 from gpuprobe.harness.records import params_text
 from gpuprobe.reports import markdown, terminal
 from gpuprobe.reports.compare.evidence import some
-from gpuprobe.reports.compare.outcome import MOVED, Change, Comparison, Gap, SideSummary, Verdict
+from gpuprobe.reports.compare.outcome import MOVED, Change, Comparison, Gap, SideSummary, Verdict, is_worse
 from gpuprobe.reports.tables import Grid, card_names, number
 
 _MOST_CHANGES = 50
@@ -87,9 +87,19 @@ def limits(comparison: Comparison) -> list[str]:
         lines.append(f"Too noisy to count, since only a large change would have shown: {', '.join(blind)}.")
     if partly:
         lines.append(f"Too noisy in some of their figures: {some(partly, _MOST_NOISY_PROBES)}.")
+    if losses := [one for one in comparison.figures if one.verdict == "insensitive" and _is_loss_that_matters(one)]:
+        size, worst = max(((abs(one.change or 0), one) for one in losses), key=lambda pair: pair[0])
+        lines.append(
+            f"{counted(len(losses), 'noisy figure')} lost the least change or more, which may be noise. The worst is "
+            f"{worst.probe} {figure_name(worst)}, by {percent(size, '')}. More runs would tell."
+        )
     if skipped := sorted({gap.probe for gap in comparison.gaps if not gap.blocking}):
         lines.append(f'Left out in whole or in part, as "Not compared" explains: {some(skipped, _MOST_NOISY_PROBES)}.')
     return lines
+
+
+def _is_loss_that_matters(one: Change) -> bool:
+    return bool(one.change and is_worse(one.change, one.better) and abs(one.change) >= (one.least_change or 0))
 
 
 def differences(comparison: Comparison) -> list[str]:

@@ -45,9 +45,25 @@ def suite(rng, host_noise=0.012, slowdown=1.0):
     number = np.arange(len(values))
     case = np.concatenate([number[:hosts]] * 2 + [hosts + number[: len(card)]] * 2)
     layout = noise.unrelated(len(values)).assign(
-        case=case, family=number // members, yardstick=number // hosts == 1, follows=(number < hosts).astype(int)
+        case=case, family=number // members, yardstick=1 * (number // hosts == 1), follows=1 * (number < hosts)
     )
     return frame(values[:, None, :5]), frame(values[:, None, 5:]), np.where(number < hosts, 0.1, 0.01), 3, layout
+
+
+def spells(rng, slowdown=1.0):
+    """Twenty host calls, on a host whose clock and stalls change from one case to the next. The first is slowed.
+
+    Each has both yardsticks. Only the first 20 figures are judged.
+    """
+    clock, stalls = 0.15 * (rng.random((20, 10)) < 0.4), 0.5 * rng.random((20, 10))
+    host = rng.uniform(0.9, 1.2, (20, 1)) * (clock + 0.1 * stalls) + 0.01 * rng.standard_normal((20, 10))
+    host[0, 5:] += np.log(slowdown)
+    values = np.exp(np.concatenate([host, clock, clock + stalls]))
+    number = np.arange(60)
+    layout = noise.unrelated(60).assign(
+        case=number % 20, family=number // 20, yardstick=number // 20, follows=1 * (number < 20)
+    )
+    return frame(values[:, None, :5]), frame(values[:, None, 5:]), np.full(60, 0.1), 3, layout
 
 
 def fails(rows):

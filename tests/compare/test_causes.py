@@ -177,3 +177,17 @@ def test_host_times_are_net_of_the_cpus_speed(cli, cpu, driver, python, verdict)
     (change,) = compared(cli, *side("before", 1, 1, "3.11"), *side("after", cpu, driver, python))[1]["changes"]
     assert (change["metric"], change["verdict"]) == ("host_us", verdict)
     assert change["new"] / change["base"] == pytest.approx(cpu * driver)
+
+
+@pytest.mark.parametrize(("median_over_best", "is_told"), [(1.1, False), (1.8, True)])
+def test_a_busy_host_is_named(cli, median_over_best, is_told):
+    def side(label, ratio):
+        return repeats(
+            label,
+            case=lambda pace: [make_case({}, host_us=2 * pace, python_us=0.3, python_median_us=0.3 * ratio)],
+            metrics=[Metric("host_us", "us", "lower"), Metric("python_us", "us"), Metric("python_median_us", "us")],
+        )
+
+    found = compared(cli, *side("before", 1.1), *side("after", median_over_best))[1]
+    assert [change["metric"] for change in found["changes"]] == ["host_us"]
+    assert any("CPU cores in NEW" in note for note in found["notes"]) == is_told

@@ -6,7 +6,7 @@ import pytest
 from gpuprobe.reports.compare.judge import judge
 from gpuprobe.reports.compare.noise import unrelated
 from gpuprobe.reports.compare.outliers import score_cards
-from tests.compare.simulation import NOISES, draw, fails, frame, moved_in_each, suite
+from tests.compare.simulation import NOISES, draw, fails, frame, moved_in_each, spells, suite
 
 FIGURES = 500
 MIXED = np.resize(NOISES, FIGURES)
@@ -65,6 +65,13 @@ def test_launches_15_percent_slower_are_found_while_the_host_drifts():
     rng = np.random.default_rng(9)
     found = [judge(*suite(rng, slowdown=1.15)).rows for _ in range(4)]
     assert np.mean([one.loc[one["figure"] < 3, "moved"].mean() for one in found]) >= 0.95
+
+
+def test_slow_spells_that_strike_single_cases_neither_hide_a_slowdown_nor_fake_one():
+    rng = np.random.default_rng(12)
+    found = [judge(*spells(rng, slowdown=1.15)).rows.set_index("figure") for _ in range(8)]
+    assert all(one["moved"][0] and not fails(one.drop(0)) for one in found)
+    assert np.median([one["detectable"].median() for one in found]) <= 0.1
 
 
 def test_cases_share_their_noise_only_if_they_do_not_repeat_one_another():

@@ -308,3 +308,12 @@ def test_a_pass_names_the_probes_that_were_too_noisy(cli):
     compared(cli, *repeats("before"), *repeats("after"), *repeats("before", **noisy), *repeats("after", **noisy))
     *_, caveat, result = cli("compare", "label=before", "label=after").out.splitlines()
     assert (caveat.startswith("Too noisy to count"), caveat.endswith(": shaky."), result[:4]) == (True, True, "PASS")
+
+
+@pytest.mark.parametrize(("rate", "is_named"), [(95, True), (105, False)])
+def test_a_pass_names_the_worst_loss_that_noise_leaves_open(cli, rate, is_named):
+    jitter = (1.0, 1.04, 0.96, 1.02, 0.98)
+    make_db(Path("results.db"), *repeats("before", jitter=jitter), *repeats("after", rate, jitter=jitter))
+    outcome = cli("compare", "label=before", "label=after")
+    assert outcome.code == 0
+    assert ("size=1 rate, by 5.0%. More runs would tell." in " ".join(outcome.out.split())) == is_named

@@ -96,7 +96,8 @@ def figures_at(trial, seconds, python_seconds):
 
 def test_pythons_cost_is_taken_out_and_shown(driver):
     trial = host_trial(Script([Call("cuInit", 0)]), lambda: None)
-    assert figures_at(trial, 5e-7, 3e-7) == pytest.approx({"host_us": 0.2, "host_median_us": 0.55, "python_us": 0.3})
+    expected = {"host_us": 0.2, "host_median_us": 0.55, "python_us": 0.3, "python_median_us": 0.45}
+    assert figures_at(trial, 5e-7, 3e-7) == pytest.approx(expected)
 
 
 def test_stalls_move_the_median_alone(driver):
@@ -104,7 +105,7 @@ def test_stalls_move_the_median_alone(driver):
     seconds = itertools.cycle([5e-6, 50e-6, 50e-6])
     trial = replace(trial, step=lambda: next(seconds), rivals={"python": lambda: 1e-6})
     figures = {name: figure.value for name, figure in measure({}, trial, ScriptedGpu()).figures.items()}
-    assert figures == pytest.approx({"host_us": 4, "host_median_us": 49, "python_us": 1})
+    assert figures == pytest.approx({"host_us": 4, "host_median_us": 49, "python_us": 1, "python_median_us": 1})
 
 
 @pytest.mark.parametrize(("span", "counters"), [("call", 1), ("wait", 1), ("device", 100)])
