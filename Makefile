@@ -1,7 +1,7 @@
 # make probe NAME=smem-bank-conflict    measure, store and print
 # make test | lint | bench              the project's own checks
 # make lock [PROBES=..] [REASON=..]     renew the record of what each probe does
-# make gemm-table SEED=2026             the GEMM against cuBLAS, on shapes that it never saw
+# make gemm-table SEED=2027             the GEMM against cuBLAS, on shapes that it never saw
 # make report | wiki WIKI=DIR           render stored results
 # make compare BASE=label=before NEW=label=after
 #
@@ -9,7 +9,7 @@
 
 NAME ?= smem-bank-conflict
 OUT ?= report
-SEED ?= 2026
+SEED ?= 2027
 BASE ?= label=before
 NEW ?= label=after
 

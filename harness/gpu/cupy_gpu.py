@@ -179,8 +179,9 @@ class CupyGpu:
         graphs = GraphTimer(self.stream, self._clock_bracket, self._pings, self._preludes(setup, timer), own_memory)
         return samplers_for(contenders, graphs, timer.batch, self.watch)
 
-    def race(self, contenders: Sequence[Sequence[Step]], turns: int) -> list[float]:
-        return race(GraphTimer(self.stream, self._clock_bracket, self._pings, (), nullcontext), contenders, turns)
+    def race(self, contenders: Sequence[Sequence[Step]], turns: int, burst: float) -> list[float]:
+        graphs = GraphTimer(self.stream, self._clock_bracket, self._pings, (), nullcontext)
+        return race(graphs, contenders, turns, burst)
 
     def watch(self, seconds: float) -> Gaps:
         with self._stream:

@@ -66,8 +66,8 @@ class Gpu(Hashable, Protocol):
         `overlap` allows programmatic dependent launch.
         """
 
-    def race(self, contenders: Sequence[Sequence[Step]], turns: int) -> list[float]:
-        """The median seconds of a step of each contender, over a few short bursts. The steps of one take turns.
+    def race(self, contenders: Sequence[Sequence[Step]], turns: int, burst: float) -> list[float]:
+        """The median seconds of a step of each contender, over `turns` bursts of `burst` seconds. Its steps alternate.
 
         This is for choosing among many. Nothing is verified, so time the winner afresh as a `Trial`.
         """

@@ -1,6 +1,12 @@
-// 16-byte loads that skip L1 and give their lines an eviction priority in L2.
+// Eviction priorities in L2: a policy for a copy, and 16-byte loads that skip L1 and have one.
 #pragma once
 #include "words.cuh"
+
+__device__ inline unsigned long long evict_first_policy() {
+  unsigned long long policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  return policy;
+}
 
 #define DEFINE_PRIORITY_LOAD(name, priority)                                             \
   __device__ inline Words<16> name(const Words<16>* address) {                           \

@@ -29,6 +29,25 @@ __device__ inline void tma_multicast_2d(unsigned destination, const TensorMap& m
       : "memory");
 }
 
+// The same two, with a policy from eviction_policy.cuh.
+__device__ inline void tma_load_2d(unsigned destination, const TensorMap& map, int x, int y, unsigned barrier,
+                                   unsigned long long policy) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cta.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+      " [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(destination),
+      "l"(&map), "r"(x), "r"(y), "r"(barrier), "l"(policy)
+      : "memory");
+}
+
+__device__ inline void tma_multicast_2d(unsigned destination, const TensorMap& map, int x, int y, unsigned barrier,
+                                        unsigned short blocks, unsigned long long policy) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster.L2::cache_hint"
+      " [%0], [%1, {%2, %3}], [%4], %5, %6;" ::"r"(destination),
+      "l"(&map), "r"(x), "r"(y), "r"(barrier), "h"(blocks), "l"(policy)
+      : "memory");
+}
+
 // What lies outside the tensor is not written, except that a row is always written to the end of its last 16 bytes.
 __device__ inline void tma_store_2d(const TensorMap& map, int x, int y, unsigned source) {
   asm volatile("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];" ::"l"(&map), "r"(x),

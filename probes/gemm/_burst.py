@@ -1,4 +1,4 @@
-"""How GEMMs are timed."""
+"""How GEMMs are timed, and how the fastest of many is found."""
 
 from collections.abc import Sequence
 
@@ -6,15 +6,28 @@ from gpuprobe.harness.spec import Gpu, Step, Timer
 
 # Short bursts with longer rests keep the card's average power far below its cap.
 BURST = Timer(batch=0.001, rest=0.004, deadline=0.2)
-_FINALISTS, _FINAL_TURNS, _WITHIN_REACH = 5, 5, 1.04
+_HEAT_SECONDS, _HEAT_TURNS, _FINAL_TURNS = 0.0003, 2, 5
+_FINALISTS, _WITHIN_REACH = 6, 1.04
+Contenders = Sequence[Sequence[Step]]
 
 
-def fastest(gpu: Gpu, contenders: Sequence[Sequence[Step]]) -> int:
-    """The winner's index, after a heat for all and a final for those that came close."""
-    heat = gpu.race(contenders, 2)
-    finalists = sorted(range(len(heat)), key=heat.__getitem__)[:_FINALISTS]
-    finalists = [index for index in finalists if heat[index] <= _WITHIN_REACH * min(heat)]
-    if len(finalists) == 1:
-        return finalists[0]
-    final = gpu.race([contenders[index] for index in finalists], _FINAL_TURNS)
-    return finalists[final.index(min(final))]
+def heat(gpu: Gpu, contenders: Contenders) -> dict[int, float]:
+    """A rough time for each index."""
+    return dict(enumerate(gpu.race(contenders, _HEAT_TURNS, _HEAT_SECONDS)))
+
+
+def finalists(times: dict[int, float]) -> list[int]:
+    """The few that came close, the fastest first."""
+    order = sorted(times, key=times.__getitem__)[:_FINALISTS]
+    return [index for index in order if times[index] <= _WITHIN_REACH * times[order[0]]]
+
+
+def winner(gpu: Gpu, contenders: Contenders) -> int:
+    """In bursts as long as the timed ones, since the clock falls during a burst."""
+    times = gpu.race(contenders, _FINAL_TURNS, BURST.batch) if len(contenders) > 1 else [0.0]
+    return times.index(min(times))
+
+
+def fastest(gpu: Gpu, contenders: Contenders) -> int:
+    close = finalists(heat(gpu, contenders))
+    return close[winner(gpu, [contenders[index] for index in close])]

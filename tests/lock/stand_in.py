@@ -71,7 +71,7 @@ class StandInGpu:
         sizes += [f"{name}={_dim_text(value)}" for name, value in sorted(attributes.items()) if value]
         return lambda: self.record(f"{self.text(self.function(kernel))}[{', '.join(sizes)}]", *args)
 
-    def race(self, contenders, turns):
+    def race(self, contenders, turns, burst):
         """The first wins by far."""
         return [1.0 + place for place in range(len(contenders))]
 

@@ -3,7 +3,8 @@
 //   write(sums, row, column, row_end, map)  when a tile is summed
 //   resume()                                after each step of the next tile
 //   finish()                                before the block ends
-// The build defines WARP_STAGING_BYTES, OUTPUT_MAPS, and SWAPPED if the tile's rows are C's columns.
+// The build defines WARP_STAGING_BYTES, CHUNK_BYTES, OUTPUT_MAPS, and SWAPPED if the tile's rows are C's columns.
+// Then STORING_WARPS may be 4: a warpgroup stores together, so that each piece of a row of C is 128 bytes and not 32.
 // `Ragged` says that a row of C does not end on a multiple of 16 bytes.
 #pragma once
 #include "gemm/elements.cuh"
@@ -11,8 +12,10 @@
 #include "ptx/matrix_fragments.cuh"
 #include "ptx/shared_memory.cuh"
 #include "ptx/tma.cuh"
+#include "ptx/wgmma.cuh"
 
 constexpr int WARP_ROWS = 16;
+constexpr int FIRST_STORE_BARRIER = 8;  // the math has the named barriers below it
 
 struct Output {
   // The first covers the whole 16-byte pieces of each row, and its box is one chunk of StagedEpilogue. Stream-K has
@@ -28,7 +31,7 @@ template <typename Element, int Columns, bool Ragged>
 struct DirectEpilogue {
   const Output& c;
   unsigned staging;  // unused
-  int lane;
+  int warp, lane;
 
   __device__ void write(const float (&sums)[Columns / 2], int row, int column, int row_end, int) const {
     using Pair = decltype(Element::pack(0, 0));
@@ -57,20 +60,14 @@ struct DirectEpilogue {
 template <typename Element, int Columns, bool Ragged, bool Deferred = false>
 struct StagedEpilogue {
   static constexpr int ELEMENT_BYTES = sizeof(typename Element::Stored), ROW_BYTES = Columns * ELEMENT_BYTES;
-  // Of each row. A transposed chunk can be of any width.
-  static constexpr int CHUNK_BYTES = SWAPPED && WARP_ROWS * ROW_BYTES <= WARP_STAGING_BYTES ? ROW_BYTES
-                                     : ROW_BYTES % 128 == 0                                 ? 128
-                                     : ROW_BYTES % 64 == 0                                  ? 64
-                                                                                            : 32;
-  static constexpr int CHUNKS = ROW_BYTES / CHUNK_BYTES, CHUNK_WORDS = CHUNK_BYTES / 8;
+  static constexpr int CHUNKS = (ROW_BYTES + CHUNK_BYTES - 1) / CHUNK_BYTES, CHUNK_WORDS = CHUNK_BYTES / 8;
   static constexpr int CHUNK_COLUMNS = CHUNK_BYTES / ELEMENT_BYTES;
   static constexpr int BUFFER_BYTES = WARP_ROWS * CHUNK_BYTES, BUFFERS = WARP_STAGING_BYTES / BUFFER_BYTES;
-  static_assert(ROW_BYTES % CHUNK_BYTES == 0, "a row of the tile is a whole number of chunks");
 
   const Output& c;
-  unsigned staging;  // WARP_STAGING_BYTES, aligned to 1024
-  int lane;
-  unsigned words[CHUNKS * CHUNK_WORDS];
+  unsigned staging;  // WARP_STAGING_BYTES for each warp, aligned to 1024
+  int warp, lane;    // in the block
+  unsigned words[ROW_BYTES / 8];
   int held_row, held_column, held_map;
   int next_chunk = CHUNKS;
   unsigned buffer = 0;
@@ -81,7 +78,7 @@ struct StagedEpilogue {
 #pragma unroll
     for (int chunk = 0; chunk < CHUNKS; ++chunk) {
 #pragma unroll
-      for (int i = chunk * CHUNK_WORDS; i < (chunk + 1) * CHUNK_WORDS; ++i) {
+      for (int i = chunk * CHUNK_WORDS; i < first_byte(chunk) / 8 + CHUNK_WORDS; ++i) {
         if constexpr (ELEMENT_BYTES == 2) {
           words[i] = Element::pack(sums[2 * i], sums[2 * i + 1]);
         } else {
@@ -107,6 +104,9 @@ struct StagedEpilogue {
   }
 
  private:
+  // The last chunk may overlap the one before.
+  static __device__ int first_byte(int chunk) { return min(chunk * CHUNK_BYTES, ROW_BYTES - CHUNK_BYTES); }
+
   __device__ __forceinline__ void flush() {
 #pragma unroll
     for (int chunk = 0; chunk < CHUNKS; ++chunk) {
@@ -115,6 +115,8 @@ struct StagedEpilogue {
     next_chunk = CHUNKS;
   }
 
+  __device__ void sync() const { STORING_WARPS > 1 ? warpgroup_sync(FIRST_STORE_BARRIER + warp / 4) : __syncwarp(); }
+
   template <int RowBytes = CHUNK_BYTES>
   static __device__ unsigned swizzled(int row, int byte) {
     const unsigned offset = row * RowBytes + byte;
@@ -122,14 +124,17 @@ struct StagedEpilogue {
   }
 
   __device__ __forceinline__ void store(int chunk) {
-    const unsigned target = staging + buffer++ % BUFFERS * BUFFER_BYTES;
-    const unsigned* own = words + chunk * CHUNK_WORDS;
+    const int member = warp % STORING_WARPS;
+    const unsigned target =
+        staging + (warp - member) * WARP_STAGING_BYTES + buffer++ % BUFFERS * BUFFER_BYTES * STORING_WARPS;
+    const unsigned* own = words + first_byte(chunk) / 8;
     tma_store_wait_read<BUFFERS - 1>();
-    __syncwarp();
+    sync();
 #pragma unroll
     for (int byte = 0; byte < CHUNK_BYTES; byte += 32, own += 4) {
       if constexpr (SWAPPED) {
-        const unsigned address = target + swizzled<32>(byte / 2 + lane / 16 * 8 + lane % 8, lane / 8 % 2 * 16);
+        const int row = byte / 2 + lane / 16 * 8 + lane % 8;
+        const unsigned address = target + swizzled<32 * STORING_WARPS>(row, member * 32 + lane / 8 % 2 * 16);
         byte + 16 < CHUNK_BYTES ? store_matrices_transposed(address, own) : store_two_matrices_transposed(address, own);
       } else if constexpr (ELEMENT_BYTES == 2) {
         store_matrices(target + swizzled(lane % 16, byte + lane / 16 * 16), own);
@@ -139,9 +144,9 @@ struct StagedEpilogue {
       }
     }
     async_proxy_fence();
-    __syncwarp();
-    const int column = held_column + chunk * CHUNK_COLUMNS, mapped = c.columns & -(16 / ELEMENT_BYTES);
-    if (elect_one()) {
+    sync();
+    const int column = held_column + first_byte(chunk) / ELEMENT_BYTES, mapped = c.columns & -(16 / ELEMENT_BYTES);
+    if (member == 0 && elect_one()) {
       const TensorMap& map = c.maps[OUTPUT_MAPS > 1 ? held_map : 0];
       if (SWAPPED) tma_store_2d(map, held_row, column, target);
       if (!SWAPPED && (!Ragged || column < mapped)) tma_store_2d(map, column, held_row, target);
@@ -168,14 +173,14 @@ using DeferredEpilogue = StagedEpilogue<Element, Columns, Ragged, true>;
 // A map cannot clip at the end of a group, so the one warp whose rows cross it stores from registers.
 template <typename Element, int Columns, bool Ragged>
 struct GroupedEpilogue : StagedEpilogue<Element, Columns, Ragged> {
-  __device__ GroupedEpilogue(const Output& c, unsigned staging, int lane)
-      : StagedEpilogue<Element, Columns, Ragged>{c, staging, lane} {}
+  __device__ GroupedEpilogue(const Output& c, unsigned staging, int warp, int lane)
+      : StagedEpilogue<Element, Columns, Ragged>{c, staging, warp, lane} {}
 
   __device__ void write(const float (&sums)[Columns / 2], int row, int column, int row_end, int map) {
     if (row + WARP_ROWS <= row_end) {
       StagedEpilogue<Element, Columns, Ragged>::write(sums, row, column, row_end, map);
     } else {
-      DirectEpilogue<Element, Columns, Ragged>{this->c, 0, this->lane}.write(sums, row, column, row_end, map);
+      DirectEpilogue<Element, Columns, Ragged>{this->c, 0, 0, this->lane}.write(sums, row, column, row_end, map);
     }
   }
 };

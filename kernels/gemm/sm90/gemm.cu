@@ -13,6 +13,7 @@ using Loader = Producer<Place, INPUT_BYTES>;
 using Work = WORK<Place, SCHEDULER>;
 constexpr bool CLUSTERED = Place::BLOCKS > 1 || STACKED;
 constexpr int CONTROL_BYTES = Pipeline::SHARED_BYTES + SCHEDULER_SHARED_BYTES;
+constexpr int RELEASES = GROUP_RELEASE ? CONSUMER_WARPS / 4 * Place::FILLERS : CONSUMER_WARPS * Place::BLOCKS;
 // With more than one stage, a step's multiplies are issued while those of the step before still run.
 constexpr int STEPS_PENDING = PIPELINED ? 1 : 0;
 
@@ -40,17 +41,24 @@ struct Turns {
 __device__ __forceinline__ void produce(Loader loader, Work work) {
   Item item = work.first();
   wait_for_previous_launch();
-  for (; item.exists(); item = work.lead(item)) {
+  for (bool is_odd = false; item.exists(); item = work.lead(item), is_odd = !is_odd) {
+    int first = item.first_step, end = item.end_step, stride = 1;
+    // Going back through K, a tile starts on the rows that L2 still has from the one before.
+    if (TURNS_BACK && is_odd && end - first == work.plan.tiling.steps) first = end - 1, end = stride = -1;
 #pragma unroll 1
-    for (int step = item.first_step; step < item.end_step; ++step) loader.load(item.row, item.b_row, step);
+    for (int step = first; step != end; step += stride) {
+      if (MAY_STREAM && work.plan.in_pairs && step % 2 == 0) loader.wait_for_two_stages();
+      loader.load(item.row, item.b_row, step);
+    }
   }
   if constexpr (Place::BLOCKS > 1) loader.pipeline.drain();
 }
 
 __device__ __forceinline__ void consume(Loader loader, Work work, SUMMING<Place> summing, Turns turns, const Output& c,
-                                        unsigned staging, int warp, int lane) {
+                                        unsigned staging, int block_warp, int lane) {
+  const int warp = TEAMS > 1 ? block_warp % CONSUMER_WARPS : block_warp;
   Pipeline reading = loader.pipeline, releasing = reading;
-  EPILOGUE<OUTPUT, TILE_N, RAGGED> epilogue{c, staging, lane};
+  EPILOGUE<OUTPUT, TILE_N, RAGGED> epilogue{c, staging, block_warp, lane};
   Math math;
   math.init(turns.team, warp);
 
@@ -71,7 +79,11 @@ __device__ __forceinline__ void consume(Loader loader, Work work, SUMMING<Place>
       __syncwarp();
     };
     auto release = [&](int step) {
-      releasing.release<Place::BLOCKS>(lane, loader.place.first_rank());
+      if constexpr (GROUP_RELEASE) {
+        loader.place.release_by_warpgroup(releasing.empty(), warp, lane);
+      } else {
+        releasing.release<Place::BLOCKS>(lane, loader.place.first_rank());
+      }
       releasing.advance();
       load(step + reading.stages);
     };
@@ -92,10 +104,16 @@ __device__ __forceinline__ void consume(Loader loader, Work work, SUMMING<Place>
     math.wait<0>();
     if (STEPS_PENDING) release(steps - 1);
     const int row = item.row + warp * WARP_ROWS;
-    if (summing.complete(math.sums, item, loader.place, warp, lane, row < item.row_end)) {
+    const int rows_left = item.row_end - row + warp % STORING_WARPS * WARP_ROWS;
+    if (summing.complete(math.sums, item, loader.place, warp, lane, rows_left > 0)) {
       const int below = STACKED ? 0 : item.split * c.rows;  // parts for a second kernel lie one below another
       const int map = (item.row < work.plan.last_row) + 2 * (item.column < work.plan.last_column);
-      epilogue.write(math.sums, below + row, item.column, item.row_end, map);
+#pragma unroll
+      for (int block = 0; block < ROW_BLOCKS; ++block) {
+        const auto& sums = reinterpret_cast<float(*)[TILE_N / 2]>(math.sums)[block];
+        const int down = block * CONSUMER_WARPS * WARP_ROWS;
+        if (down < rows_left) epilogue.write(sums, below + row + down, item.column, item.row_end, map);
+      }
     }
 #if TRACED
     watch.stop(work.plan.laps + item.index, threadIdx.x == 0);
@@ -120,11 +138,13 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AN_SM)
   const unsigned base = shared_address(shared), spare = base + Pipeline::SHARED_BYTES;
   const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0), lane = threadIdx.x % 32;
   const Place place{CLUSTERED ? cluster_rank() : 0};
-  const Loader loader{a, b, {base + CONTROL_BYTES, a_rows, TILE_N, loaded_bytes}, place, {base, stage_count}};
+  const Stages stages{base + CONTROL_BYTES, a_rows, TILE_N, loaded_bytes};
+  const Loader loader{a, b, stages, place, {base, stage_count}, plan.streams_weights != 0};
   // A design has at most one of the three users of `spare`.
   const Schedule schedule{spare, plan.tiling.count(), first_index(plan.tiling), int(gridDim.x / Place::BLOCKS), flags};
   const Work work{plan, place, SCHEDULER(schedule)};
-  const SUMMING<Place> summing{{plan, parts, flags, spare, loader.stages.first}};
+  const unsigned staging = loader.stages.a(stage_count), after_staging = staging + CONSUMER_WARPS * WARP_STAGING_BYTES;
+  const SUMMING<Place> summing{{plan, parts, flags, spare, PARTS_APART ? after_staging : loader.stages.first}};
   const Turns turns{spare, warp / CONSUMER_WARPS};
 
   if (elect_one()) {
@@ -137,18 +157,14 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AN_SM)
     if (warp < CONSUMER_WARPS) summing.init(warp);
     if (TEAMS > 1 && warp < TEAMS) turns.init(warp);
 #pragma unroll 1
-    for (int stage = warp; stage < stage_count; stage += THREADS / 32) {
-      loader.pipeline.init(stage, 1, CONSUMER_WARPS * Place::BLOCKS);
-    }
+    for (int stage = warp; stage < stage_count; stage += THREADS / 32) loader.pipeline.init(stage, 1, RELEASES);
     mbarrier_init_fence();
   }
   __syncthreads();
-  // Blocks that are only stacked first meet at the barrier before their sum.
-  if constexpr (Place::BLOCKS > 1) {
-    cluster_arrive_relaxed();
-    cluster_wait();
-  }
-  allow_next_launch();
+  // Blocks that are only stacked need not wait for each other until their sum.
+  if (Place::BLOCKS > 1 || PARTS_APART) cluster_arrive_relaxed();
+  if (Place::BLOCKS > 1) cluster_wait();
+  if (plan.invites_early) allow_next_launch();
 
   if (SPECIALISED && warp >= TEAMS * CONSUMER_WARPS) {
 #if CONSUMER_REGISTERS
@@ -157,14 +173,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AN_SM)
     if (warp == TEAMS * CONSUMER_WARPS && elect_one()) produce(loader, work);
     if (STACKED) {
       __syncwarp();
-      cluster_arrive_relaxed();
-      cluster_wait();
+      meet_before_sum<Place>();
     }
   } else {
 #if CONSUMER_REGISTERS
     raise_register_limit<CONSUMER_REGISTERS>();
 #endif
-    const unsigned staging = loader.stages.a(stage_count) + warp * WARP_STAGING_BYTES;
-    consume(loader, work, summing, turns, c, staging, TEAMS > 1 ? warp % CONSUMER_WARPS : warp, lane);
+    consume(loader, work, summing, turns, c, staging, warp, lane);
   }
 }

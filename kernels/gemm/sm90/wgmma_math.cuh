@@ -1,25 +1,35 @@
-// Multiplies one stage on Hopper's tensor cores. Each warpgroup takes 64 rows of the tile.
+// Multiplies one stage on Hopper's tensor cores. Each warpgroup takes ROW_BLOCKS blocks of 64 rows of the tile.
 #pragma once
 #include "gemm/sm90/producer.cuh"
 #include "wgmma_instruction.cuh"
 
-// May signal a barrier when one multiply is left to issue.
-__device__ __forceinline__ void multiply_stage(float (&sums)[Wgmma::ACCUMULATORS], unsigned a, unsigned b, int warp,
-                                               bool accumulate, bool signals = false, int barrier = 0) {
+constexpr int GROUPS = TILE_M / Wgmma::M / ROW_BLOCKS;
+
+// Sums that are too many for one wgmma are further row blocks, or else further columns.
+// May signal a barrier when one slice of K is left to issue.
+template <int Count>
+__device__ __forceinline__ void multiply_stage(float (&sums)[Count], unsigned a, unsigned b, int warp, bool accumulate,
+                                               bool signals = false, int barrier = 0) {
+  using Part = float[Wgmma::ACCUMULATORS];
+  constexpr int A_APART = ROW_BLOCKS > 1 ? GROUPS * Wgmma::M : 0, B_APART = ROW_BLOCKS > 1 ? 0 : Wgmma::N;
   auto describe = [](unsigned rows) { return wgmma_descriptor(rows, 16, 8 * STAGE_ROW_BYTES, STAGE_ROW_BYTES); };
   const auto a_rows = describe(a + warp / 4 * Wgmma::M * STAGE_ROW_BYTES), b_rows = describe(b);
   wgmma_fence();
 #pragma unroll
   for (int byte = 0; byte < STAGE_ROW_BYTES; byte += 32) {
     if (signals && byte + 32 == STAGE_ROW_BYTES) warpgroup_signal(barrier);
-    Wgmma::mma(sums, advance_descriptor(a_rows, byte), advance_descriptor(b_rows, byte), accumulate || byte);
+#pragma unroll
+    for (int i = 0; i < Count / Wgmma::ACCUMULATORS; ++i) {
+      Wgmma::mma(reinterpret_cast<Part*>(sums)[i], advance_descriptor(a_rows, i * A_APART * STAGE_ROW_BYTES + byte),
+                 advance_descriptor(b_rows, i * B_APART * STAGE_ROW_BYTES + byte), accumulate || byte);
+    }
   }
   wgmma_commit();
 }
 
 #if INPUT_BYTES > 1
 struct Math {
-  float sums[TILE_N / 2];
+  float sums[ROW_BLOCKS * TILE_N / 2];
 
   __device__ void init(int, int) const {}
   __device__ void begin_tile() const {}
@@ -41,7 +51,6 @@ struct Math {
 struct Math {
   // Warpgroups that multiply together then add together, with the tensor cores idle. A queue keeps them apart. It pays
   // for three wide warpgroups and for ping-pong teams; one pair alone is faster without it.
-  static constexpr int GROUPS = TILE_M / Wgmma::M;
   static constexpr bool QUEUED = GROUPS == 3 ? Wgmma::N >= 96 : GROUPS == 2 && TEAMS == 2 && Wgmma::N >= 64;
   float sums[TILE_N / 2];
   int own_barrier, next_barrier;
@@ -51,10 +60,11 @@ struct Math {
     if (QUEUED && warp / 4 == GROUPS - 1) warpgroup_signal(next_barrier);
   }
 
-  // Not in `start`, where ptxas would make it a select for every sum in every step.
+  // Not in `start`, where ptxas would make it a select for every sum in every step. A range-for can become a memset,
+  // which moves the sums to local memory.
   __device__ void begin_tile() {
 #pragma unroll
-    for (float& sum : sums) sum = 0;
+    for (int i = 0; i < TILE_N / 2; ++i) sums[i] = 0;
   }
 
   __device__ void start(unsigned a, unsigned b, int warp, int, bool) {

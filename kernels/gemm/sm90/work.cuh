@@ -27,6 +27,9 @@ struct Plan {
   int rows, columns;
   int last_row, last_column;  // tiles that would start further out are pulled in to here, and overlap their neighbours
   int groups;
+  int invites_early;       // the next launch may start while this one runs, and not only as it ends
+  int streams_weights;     // if MAY_STREAM: L2 evicts them first
+  int in_pairs;            // if MAY_STREAM: steps are loaded two at a time
   int whole_patches;       // stream-K: those before the streamed ones
   Divisor workers, steps;  // stream-K: the clusters that share the streamed patches, and the steps of a patch
 };

@@ -13,7 +13,7 @@ from gpuprobe.probes.gemm.sm90._candidates import slots
 from gpuprobe.probes.gemm.sm90._design import STAGE_ROW_BYTES, WGMMA_ROWS, Design
 
 Column = NDArray[np.float64]
-_FP8_WAIT = 100
+_HALF_AN_SM_KIB = 113  # of shared memory
 
 
 def traits(problem: Problem, design: Design, target: Target, is_cold: bool) -> dict[str, float]:
@@ -23,12 +23,14 @@ def traits(problem: Problem, design: Design, target: Target, is_cold: bool) -> d
     clusters = tiling.patches // (design.splits if design.sums_in("cluster") else 1)
     waves = ceil_div(clusters, room)
     depth, busy, parts = waves * ceil_div(tiling.steps, tiling.splits), clusters / waves, float(design.splits)
+    whole_depth = depth
     if design.sums_in("stream"):
         left, workers = design.stream_shares(tiling, room)
-        depth = clusters // room * tiling.steps + ceil_div(left * tiling.steps, workers)
+        whole_depth = clusters // room * tiling.steps
+        depth = whole_depth + ceil_div(left * tiling.steps, workers)
         busy, parts = clusters * tiling.steps / depth, workers / max(left, 1) + (workers % max(left, 1) > 0)
     stored_bytes = 4 if design.sums_in("kernel") else problem.output_bytes
-    row_bytes = design.tile_n * stored_bytes
+    row_bytes, stages = design.tile_n * stored_bytes, design.stage_count(problem, target)
     return {
         "m": m,
         "n": n,
@@ -43,19 +45,20 @@ def traits(problem: Problem, design: Design, target: Target, is_cold: bool) -> d
         "turns": design.tile_n // design.multiply_width(problem.dtype),
         "a_rows": design.a_rows(problem),
         "a_loaded": a_loaded,
-        "b_loaded": b_loaded,
+        "b_loaded": b_loaded * design.b_slices // design.cluster_m,
         "cluster_m": design.cluster_m,
         "cluster_n": design.cluster_n,
         "cluster": design.cluster,
         "patch_rows": tiling.rows,
         "patch_columns": tiling.columns,
         "by_columns": tiling.by_columns,
-        "stages": design.stage_count(problem, target),
+        "stages": stages,
         "waves": waves,
         "depth": depth,
+        "streamed_share": 1 - whole_depth / depth,
         "blocks": busy * design.cluster,
         "row_bytes": row_bytes,
-        "chunks": row_bytes // design.chunk_bytes(stored_bytes),
+        "chunks": ceil_div(row_bytes, design.chunk_bytes(stored_bytes)),
         "parts": parts,
         "in_kernel": design.sums_in("kernel"),
         "in_cluster": design.sums_in("cluster"),
@@ -65,21 +68,30 @@ def traits(problem: Problem, design: Design, target: Target, is_cold: bool) -> d
         "is_swapped": design.swapped,
         "has_teams": design.teams > 1,
         "is_paired": design.blocks_an_sm > 1,
+        "is_late": not design.early,
+        "is_apart": design.parts_apart,
+        "stores_together": design.storing_warps > 1,
+        "warpgroups": design.consumer_warps / 4,
+        "shared_kib": design.shared_bytes(problem, stages) / 1024,
     }
 
 
 def columns(rows: Iterable[Mapping[str, float]]) -> SimpleNamespace:
     listed = list(rows)
-    return SimpleNamespace(**{name: np.array([row[name] for row in listed], float) for name in listed[0]})
+    table = np.array([tuple(row.values()) for row in listed], float)
+    return SimpleNamespace(**dict(zip(listed[0], table.T, strict=True)))
 
 
 def cycles(t: SimpleNamespace, c: SimpleNamespace) -> Any:
     """`t` is the columns of `traits`, and `c` the coefficients, in SM cycles."""
     work = t.depth * _step(t, c) + _tile_ends(t, c)
     launch = c.launch + c.cluster_launch * (t.cluster > 1) + c.launch_a_block * t.blocks / t.sm_count
-    launch += c.one_team * (1 - t.has_teams) + c.four_way_multicast * (t.cluster_m * t.cluster_n == 4)
+    launch += c.one_team * (1 - t.has_teams) + c.multicast_launch * (t.cluster_m * t.cluster_n - 1)
+    launch += c.late_launch * t.is_late + c.first_rows * (t.a_rows + t.tile_n) + c.clustered_block * t.cluster
     # Clusters that share SMs are placed unevenly.
     placing = 1 + c.paired_clusters * t.is_paired * (t.cluster > 1)
+    # So are the blocks of an early launch, if they fit beside those of the launch before.
+    placing += c.piled_up * (1 - t.is_late) * (t.shared_kib < _HALF_AN_SM_KIB) * (t.blocks > t.sm_count / 2)
     return launch + placing * _slowest(c.memory_blend, work, _streaming(t, c)) + _summing(t, c)
 
 
@@ -103,20 +115,26 @@ def _step(t: SimpleNamespace, c: SimpleNamespace) -> Any:
     received = t.a_loaded * t.cluster_n + t.b_loaded * t.cluster_m
     # A narrow wgmma is bound by reading A from shared memory.
     multiply = crowd * t.groups * np.maximum(2 * t.tile_n, WGMMA_ROWS + t.tile_n)
-    # Not fitted: an FP8 warpgroup waits for each multiply, and adds it up, before it issues the next.
-    multiply = np.maximum(multiply, t.is_fp8 * (2.5 * t.tile_n + _FP8_WAIT * t.turns))
-    # At full power the clock falls, and a narrow tile reads shared memory more for each product.
-    power = c.full_power * share + c.power_of_narrow_tiles / t.tile_n
+    # An FP8 warpgroup waits for each multiply, and adds it up, before it issues the next.
+    multiply = _slowest(c.fp8_blend, multiply, t.is_fp8 * (c.fp8_column * t.tile_n + c.fp8_wait * t.turns))
+    multiply *= 1 + c.fp8_queue * t.is_fp8 * (t.warpgroups > 2)
     missing = np.maximum(0, t.a_loaded * t.cluster_n - t.m) + np.maximum(0, t.b_loaded * t.cluster_m - t.n)
     issue = (t.a_loaded + t.b_loaded) * (c.row_issued + _misaligned(t.k_bytes, c.row_off_line, c.row_off_sector))
-    merged = np.where(t.cluster_m * t.cluster_n == 1, c.merged_alone, c.merged_in_pairs)
+    # Neighbouring SMs' requests for the same rows are merged, and an early launch scatters neighbours.
+    alone = np.where(t.is_late, c.merged_late, c.merged_alone)
+    merged = np.where(t.cluster_m * t.cluster_n == 1, alone, c.merged_in_pairs)
+    # Neighbours that have different parts of K read different bytes.
+    merged *= np.where(t.in_cluster, c.merged_when_stacked, 1 / (1 + c.unmerged_in_stream * t.streamed_share))
     a_near, b_near = np.where(t.by_columns, t.patch_columns, 1), np.where(t.by_columns, 1, t.patch_rows)
     requested = t.a_loaded * np.where(t.cluster_n > 1, c.multicast_row, 1 / (1 + merged * (1 - 1 / a_near)))
     requested += t.b_loaded * np.where(t.cluster_m > 1, c.multicast_row, 1 / (1 + merged * (1 - 1 / b_near)))
+    # At full power the clock falls, and each row that is moved for a product adds to the power.
+    moved = (c.power_of_received * received + c.power_of_requested * requested) / (t.groups * t.tile_n)
+    power = c.full_power * share + c.power_of_narrow_tiles * t.turns / t.tile_n + moved * share
     latency = c.load_latency + c.dram_latency * _from_dram(t, c) + c.multicast_latency * (t.cluster_m * t.cluster_n > 1)
     return _slowest(
         c.blend,
-        c.least_step,
+        c.least_step + c.step_a_sharer * (t.cluster_m * t.cluster_n - 1),
         latency / (t.stages - 1.5) * (t.stages < t.depth),
         multiply * (1 + power),
         crowd * (issue + c.missing_row * missing),
@@ -129,19 +147,26 @@ def _tile_ends(t: SimpleNamespace, c: SimpleNamespace) -> Any:
     kib = t.a_rows * t.row_bytes / 1024
     misaligned = np.where(
         t.is_swapped,
-        c.swapped_kib + c.swapped_off_sector * (t.c_pitch % 32 > 0),
-        c.stored_off_line * (t.c_pitch % 128 > 0),
+        c.swapped_kib * (1 - t.stores_together) + _misaligned(t.c_pitch, c.swapped_off_line, c.swapped_off_sector),
+        _misaligned(np.gcd(t.c_pitch.astype(int), t.row_bytes.astype(int)), c.stored_off_line, c.stored_off_sector),
     )
-    store = kib * (c.stored_kib + misaligned) + (c.store_chunk + c.lean_chunk * t.is_lean) * t.chunks
+    store = (
+        kib * (c.stored_kib + misaligned + c.stored_at_once * t.blocks / t.sm_count)
+        + (c.store_chunk + c.lean_chunk * t.is_lean) * t.chunks
+    )
     earlier = np.where(t.has_teams, c.team_store, np.where(t.is_deferred, c.deferred_store, c.earlier_store))
     last_step = c.zero_filled_row * (t.a_rows + t.tile_n) * (t.k_bytes % STAGE_ROW_BYTES > 0)
-    return store + t.waves * last_step + (t.waves - 1) * (store * earlier + c.tile_start * (1 - t.has_teams))
+    # The last tiles leave together, through an L2 that must make room for them.
+    last = store + kib * t.blocks / t.sm_count * (c.stored_last + c.stored_to_dram * _from_dram(t, c))
+    return last + t.waves * last_step + (t.waves - 1) * (store * earlier + c.tile_start * (1 - t.has_teams))
 
 
 def _from_dram(t: SimpleNamespace, c: SimpleNamespace) -> Any:
     """The share of the inputs that L2 does not keep from one launch to the next."""
     mib = ((t.m + t.n) * t.k_bytes + t.c_bytes) / 2**20
-    return np.maximum(t.is_cold, 1 / (1 + (c.kept_mib / mib) ** 6))
+    # It keeps more if each launch's blocks land where those of the one before did.
+    kept = np.where(t.is_late, c.kept_late_mib, c.kept_mib + c.kept_clustered_mib * np.log2(t.cluster))
+    return np.maximum(t.is_cold, 1 / (1 + (kept / mib) ** 6))
 
 
 def _streaming(t: SimpleNamespace, c: SimpleNamespace) -> Any:
@@ -155,6 +180,11 @@ def _streaming(t: SimpleNamespace, c: SimpleNamespace) -> Any:
 def _summing(t: SimpleNamespace, c: SimpleNamespace) -> Any:
     kib = t.a_rows * t.tile_n * 4 / 1024
     in_kernel = c.split_launch + t.parts * (c.split_part + c.split_kib * t.m * t.n * 4 / 1024)
-    in_cluster = c.cluster_sum + c.cluster_part * t.parts + c.cluster_kib * kib + c.cluster_column * t.parts * t.tile_n
+    in_cluster = (
+        c.cluster_sum * (1 - t.is_apart)
+        + c.cluster_part * t.parts
+        + c.cluster_kib * kib
+        + c.cluster_column * t.parts * t.tile_n
+    )
     in_stream = c.stream_sum + c.stream_kib * kib + t.parts * (c.stream_part + c.stream_part_kib * kib)
     return t.in_kernel * in_kernel + t.in_cluster * in_cluster + t.in_stream * in_stream

@@ -1,7 +1,6 @@
 """One configuration of kernels/gemm/sm90/gemm.cu: what to compile, and how its shared memory is laid out."""
 
 from dataclasses import dataclass, replace
-from math import gcd
 from typing import Literal
 
 from gpuprobe.harness.spec import SOME, Kernel, Sass, Target
@@ -21,10 +20,16 @@ WARP_ROWS, WGMMA_ROWS, SWIZZLE_ROWS = 16, 64, 8
 _PRODUCER_REGISTERS = 24
 _REGISTERS_A_LANE = 512  # of one of an SM's four schedulers, which holds one warp of each warpgroup
 _REGISTERS_BESIDE_SUMS, _REGISTERS_BESIDE_WGMMA = 40, 26
-_WIDEST_FP8_MULTIPLY = 176
+_WIDEST_FP8_MULTIPLY, _MOST_BOX_ROWS = 176, 256
 _SYSTEM_SHARED_BYTES = 1024  # of each block
+_STORE_START_BYTES = 32  # starting a store costs about as much as this many bytes of each row
 _NO_LIMIT = 2**31 - 1
 _EPILOGUES = {"direct": "DirectEpilogue", "staged": "StagedEpilogue", "deferred": "DeferredEpilogue"}
+
+
+def may_stream(problem: Problem) -> bool:
+    """Whether a few tokens meet large weights. Only then is a kernel built with the settings for streaming them."""
+    return problem.m <= 1024 and problem.n * problem.k * problem.element_bytes >= 16 << 20
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,12 @@ class Design:
     teams: int = 1  # 2 is ping-pong: the teams take alternate tiles
     blocks_an_sm: int = 1
     overlap: bool = False  # programmatic dependent launch
+    early: bool = True  # lets the next launch start at once; if not, that one's blocks keep their usual SMs
+    turns_back: bool = False  # a block's every other tile takes K backwards, and starts on rows that L2 still has
+    parts_apart: bool = False  # a cluster's parts have room of their own, so no block waits for another's ring
+    streams_weights: bool = False  # if `may_stream`: L2 evicts B first, and so keeps A and C
+    in_pairs: bool = False  # if `may_stream`: two steps are loaded at a time, which DRAM can serve faster
+    even_waves: bool = False  # launches no more blocks than fill the same number of waves
     math: Literal["wgmma", "mma-sync"] = "wgmma"
     traced: bool = False  # takes each tile row's depth from a table, and times each tile
     grouped: bool = False  # takes the rows of each group from a table
@@ -59,8 +70,16 @@ class Design:
             split.format(self.splits): self.splits > 1,
             "ping-pong": self.teams > 1,
             "two an SM": self.blocks_an_sm > 1,
+            "streamed weights": self.streams_weights,
+            "late": self.overlap and not self.early,
         }
         return " ".join(part for part, applies in parts.items() if applies)
+
+    def but(self, **changes: object) -> "Design":
+        """As `dataclasses.replace`, which is ten times slower. Ranking one shape makes thousands of designs."""
+        changed = object.__new__(Design)
+        changed.__dict__.update(self.__dict__, **changes)
+        return changed
 
     def sums_in(self, place: Summing) -> bool:
         return self.splits > 1 and self.summing == place
@@ -82,17 +101,43 @@ class Design:
         return (self.cluster_m, self.tile_m) >= (self.cluster_n, self.tile_n)
 
     @property
+    def is_large(self) -> bool:
+        """A step takes the tensor cores a thousand cycles or more."""
+        return self.tile_m * self.tile_n >= 128 * 256
+
+    @property
+    def row_blocks(self) -> int:
+        """The blocks of 64 rows that each warpgroup takes. Four warpgroups would have too few registers."""
+        return 2 if self.tile_m == 4 * WGMMA_ROWS else 1
+
+    @property
+    def b_slices(self) -> int:
+        """The loads that fill a stage's B."""
+        return max(self.cluster_m, ceil_div(self.tile_n, _MOST_BOX_ROWS))
+
+    @property
     def consumer_warps(self) -> int:
-        return self.teams * self.tile_m // WARP_ROWS
+        return self.teams * self.tile_m // WARP_ROWS // self.row_blocks
+
+    @property
+    def storing_warps(self) -> int:
+        """Those that fill one TMA store. A cluster's sums are collected warp by warp, so there each stores alone."""
+        return WGMMA_ROWS // WARP_ROWS if self.swapped and not self.sums_in("cluster") else 1
+
+    @property
+    def clips_overlaps(self) -> bool:
+        """Tiles that sum in different orders must not both write an element."""
+        return self.sums_in("stream") or self.turns_back
 
     def multiply_width(self, dtype: Dtype) -> int:
-        """FP8 needs a second set of sums, so it takes a wide tile in halves."""
-        return self.tile_n // 2 if dtype == "e4m3" and self.tile_n > _WIDEST_FP8_MULTIPLY else self.tile_n
+        """A wide tile is taken in halves. FP8 needs a second set of sums, so it gets there sooner."""
+        widest = _WIDEST_FP8_MULTIPLY if dtype == "e4m3" else 256
+        return self.tile_n // 2 if self.tile_n > widest else self.tile_n
 
     def needed_registers(self, dtype: Dtype) -> int:
         held = self.tile_n // 4 if self.epilogue == "deferred" else 0
         fresh = self.multiply_width(dtype) // 2 if dtype == "e4m3" else 0
-        return self.tile_n // 2 + held + fresh + 8 * self.sums_in("stream") + _REGISTERS_BESIDE_SUMS
+        return self.row_blocks * self.tile_n // 2 + held + fresh + 8 * self.sums_in("stream") + _REGISTERS_BESIDE_SUMS
 
     @property
     def even_registers(self) -> int:
@@ -108,8 +153,7 @@ class Design:
     def fits_registers(self, dtype: Dtype) -> bool:
         """ptxas wants a wgmma to fit in the registers that a thread is launched with."""
         launches = self.multiply_width(dtype) // 2 + _REGISTERS_BESIDE_WGMMA <= self.even_registers
-        collecting = 16 if dtype == "e4m3" and self.sums_in("cluster") else 0  # the widest tile spills without these
-        return launches and self.needed_registers(dtype) + collecting <= self.most_registers
+        return launches and self.multiply_width(dtype) % 8 == 0 and self.needed_registers(dtype) <= self.most_registers
 
     def moves_registers(self, dtype: Dtype) -> bool:
         return self.specialised and self.needed_registers(dtype) > self.even_registers
@@ -120,7 +164,10 @@ class Design:
     def chunk_bytes(self, element_bytes: int) -> int:
         """Of each row of a tile, in one TMA store."""
         row = self.tile_n * element_bytes
-        return row if self.swapped and WARP_ROWS * row <= self.staging else gcd(row, STAGE_ROW_BYTES)
+        if self.swapped and WARP_ROWS * row <= self.staging:
+            return row
+        sizes = [size for size in (128, 64, 32) if size <= row]
+        return min(sizes, key=lambda size: ceil_div(row, size) * (size + _STORE_START_BYTES))
 
     def sides(self, problem: Problem) -> tuple[int, int]:
         """The rows and columns that the tiles cover."""
@@ -133,6 +180,11 @@ class Design:
         splits = 1 if self.summing == "stream" else self.splits
         return Tiling(rows, columns, self.band, steps, splits, self.band > 1 and self.neighbours_share_a)
 
+    def whole_clusters(self, tiling: Tiling, slots: int) -> int:
+        """The clusters that share out whole patches."""
+        waves = ceil_div(tiling.patches, slots)
+        return ceil_div(tiling.patches, waves) if self.even_waves else min(tiling.patches, slots)
+
     def stream_shares(self, tiling: Tiling, slots: int) -> tuple[int, int]:
         """For stream-K: the patches of a last wave that is not full, and the clusters that share them."""
         left = tiling.patches % slots
@@ -140,13 +192,18 @@ class Design:
 
     def a_rows(self, problem: Problem) -> int:
         """The rows of A in a stage. Holding no more than A has leaves room for more stages."""
-        return min(self.tile_m, round_up(self.sides(problem)[0], SWIZZLE_ROWS * self.cluster_n))
+        return min(self.tile_m, round_up(self.sides(problem)[0], SWIZZLE_ROWS))
 
     def loaded_rows(self, problem: Problem) -> tuple[int, int]:
-        """The rows of A and of B that one block asks for in a step. The slices of a multicast are all one size."""
+        """The rows of A and of B in one load. The slices of an operand are all one size."""
         m, n = self.sides(problem)
         a_rows = self.a_rows(problem) // self.cluster_n if self.cluster_n > 1 else min(self.tile_m, m)
-        return a_rows, self.tile_n // self.cluster_m if self.cluster_m > 1 else min(self.tile_n, n)
+        return a_rows, self.tile_n // self.b_slices if self.b_slices > 1 else min(self.tile_n, n)
+
+    def has_edge_tiles(self, problem: Problem) -> bool:
+        """Whether `pulled_in` makes a difference."""
+        sides = zip(self.sides(problem), (self.tile_m, self.tile_n), strict=True)
+        return any(side > tile and side % tile for side, tile in sides)
 
     def last_corner(self, problem: Problem) -> tuple[int, int]:
         """The furthest row and column at which a tile starts. A TMA store starts on a multiple of 16 bytes."""
@@ -164,7 +221,7 @@ class Design:
         one, tiling = self._stage_bytes(problem), self.tiling(problem)
         fitting = min(self.stages, (room - CONTROL_BYTES - self._bytes_after_ring(problem)) // one)
         waves = ceil_div(tiling.patches * self.patch_blocks, target.sm_count)
-        slots = round_up(self.consumer_warps, self.splits) if self.sums_in("cluster") else 0
+        slots = round_up(self.consumer_warps, self.splits) if self.sums_in("cluster") and not self.parts_apart else 0
         fewest = ceil_div(slots * WARP_ROWS * self.tile_n * 4, one)  # a cluster's FP32 parts go where the ring was
         useful = max(2, fewest, waves * ceil_div(tiling.steps, tiling.splits))
         return min(useful, fitting) if fitting >= fewest else 0
@@ -174,19 +231,20 @@ class Design:
 
     def _bytes_after_ring(self, problem: Problem) -> int:
         staging = 0 if self.epilogue == "direct" else self.consumer_warps * self.staging
+        staging += self.parts_apart * round_up(self.consumer_warps, self.splits) * WARP_ROWS * self.tile_n * 4
         # The math reads a whole tile of the last stage.
         return max(staging, (self.tile_m - self.a_rows(problem)) * STAGE_ROW_BYTES)
 
     def kernels(self, problem: Problem) -> list[Kernel]:
         """The GEMM, then the kernel that sums its parts if it has one."""
         if not self.sums_in("kernel"):
-            return [self._gemm(problem.dtype, problem.output, ragged=problem.is_ragged)]
+            return [self._gemm(problem, problem.output, ragged=problem.is_ragged)]
         sass, defines = Sass(loop={"LDG.E.128*": SOME}), {"OUTPUT": ELEMENTS[problem.output]}
         summing = Kernel("gemm/sm90/sum_splits.cu", "sum_splits", sass, defines, ("dependent-launch",))
-        return [self._gemm(problem.dtype, "tf32", ragged=False), summing]
+        return [self._gemm(problem, "tf32", ragged=False), summing]
 
-    def _gemm(self, dtype: Dtype, output: Dtype, *, ragged: bool) -> Kernel:
-        stacked, streamed = self.sums_in("cluster"), self.sums_in("stream")
+    def _gemm(self, problem: Problem, output: Dtype, *, ragged: bool) -> Kernel:
+        dtype, stacked, streamed = problem.dtype, self.sums_in("cluster"), self.sums_in("stream")
         defines: dict[str, bool | int | str] = {
             "TILE_M": self.tile_m,
             "TILE_N": self.tile_n,
@@ -208,9 +266,16 @@ class Design:
             "STACKED": stacked,
             "EPILOGUE": "GroupedEpilogue" if self.grouped else _EPILOGUES[self.epilogue],
             "STAGED": self.epilogue != "direct",
-            "OUTPUT_MAPS": 4 if streamed else 1,
+            "OUTPUT_MAPS": 4 if self.clips_overlaps else 1,
             "WARP_STAGING_BYTES": self.staging,
+            "CHUNK_BYTES": self.chunk_bytes(ELEMENT_BYTES[output]),
             "TRACED": self.traced,
+            "PARTS_APART": self.parts_apart,
+            "TURNS_BACK": self.turns_back,
+            "MAY_STREAM": may_stream(problem),
+            "ROW_BLOCKS": self.row_blocks,
+            "STORING_WARPS": self.storing_warps,
+            "GROUP_RELEASE": self.patch_blocks > 1 and self.is_large,  # on short steps it gains nothing
         }
         parts, needs, headers = [f"sm90/{self.math.replace('-', '_')}_math"], ["tma"], {}
         anywhere: dict[str, int | range] = {
@@ -224,7 +289,7 @@ class Design:
             needs.insert(0, "wgmma")
             # One wait for four multiplies shows that the compiler has not serialised them.
             turns = self.tile_n // wgmma.n
-            loop = {wgmma.opcode: 4 * turns, "WARPGROUP.DEPBAR*": turns}
+            loop = {wgmma.opcode: 4 * turns * self.row_blocks, "WARPGROUP.DEPBAR*": turns if dtype == "e4m3" else 1}
         else:
             loop = {"HMMA.16816.F32.BF16": self.tile_n // 2}
         if self.scheduler == "clc":

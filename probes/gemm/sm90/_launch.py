@@ -49,7 +49,7 @@ class OurGemm:
             _plan_argument(design, operands, self._tables, whole_patches, workers),
             self.stages,
             design.a_rows(problem),
-            (a_loaded * design.cluster_n + b_loaded * design.cluster_m) * STAGE_ROW_BYTES,
+            (a_loaded * design.cluster_n + b_loaded * design.b_slices) * STAGE_ROW_BYTES,
             gpu.zeros(blocks * design.consumer_warps if streamed else 1, np.uint32),
             gpu.output((blocks, design.tile_m, design.tile_n), np.float32) if streamed else 0,
         )
@@ -85,7 +85,7 @@ def _shares(gpu: Gpu, kernel: Kernel, design: Design, problem: Problem) -> tuple
         return tiling.patches, 0, 1
     slots = design.blocks_an_sm * resident_clusters(gpu, kernel, design.cluster, design.threads(problem.dtype))
     if not design.sums_in("stream"):
-        return slots if design.grouped else min(tiling.patches, slots), 0, 1
+        return slots if design.grouped else design.whole_clusters(tiling, slots), 0, 1
     left, workers = design.stream_shares(tiling, slots)
     return slots if tiling.patches >= slots else workers, tiling.patches - left, workers
 
@@ -96,7 +96,8 @@ def _plan_argument(
     """`Plan` in work.cuh."""
     problem = operands.problem
     tiling = design.tiling(problem)
-    extents = (*design.sides(problem), *design.last_corner(problem), len(operands.sizes), whole_patches)
+    settings = design.early, design.streams_weights, design.in_pairs
+    extents = (*design.sides(problem), *design.last_corner(problem), len(operands.sizes), *settings, whole_patches)
     words = [*tiling.argument, *extents, *divisor(workers), *divisor(tiling.steps)]
     layout = np.dtype([("sizes", "u8"), ("laps", "u8"), ("words", "u4", len(words))], align=True)
     return np.array((*(0 if table is None else table.data.ptr for table in tables), words), layout)
@@ -117,7 +118,9 @@ def _output_argument(c: Matrix, design: Design, problem: Problem) -> NDArray[Any
     """`Output` in epilogue.cuh."""
     size, rows = c.storage.itemsize, c.rows // design.splits if design.sums_in("kernel") else c.rows
     piece, chunk = ROW_ALIGNMENT // size, design.chunk_bytes(size)
-    box = (chunk // size, WARP_ROWS) if design.swapped else (min(WARP_ROWS, rows), chunk // size)
+    box = (min(WARP_ROWS, rows), chunk // size)
+    if design.swapped:
+        box = (chunk // size, WARP_ROWS * design.storing_warps)
 
     def map_up_to(row_end: int, column_end: int) -> NDArray[Any]:
         row_end, column_end = (column_end, row_end) if design.swapped else (row_end, column_end)
@@ -127,7 +130,7 @@ def _output_argument(c: Matrix, design: Design, problem: Problem) -> NDArray[Any
 
     whole, (last_row, last_column) = max(c.rows, c.columns), design.last_corner(problem)
     ends = [(whole, whole), (last_row, whole), (whole, last_column), (last_row, last_column)]
-    maps = [map_up_to(*end) for end in (ends if design.sums_in("stream") else ends[:1])]
+    maps = [map_up_to(*end) for end in (ends if design.clips_overlaps else ends[:1])]
     fields = [(f"map{index}", "u1", MAP_BYTES) for index in range(len(maps))]
     values: Any = (*maps, c.address, c.pitch, rows, c.columns, 0)
     return np.array(values, [*fields, *_OUTPUT_FIELDS])

@@ -15,13 +15,14 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import gpuprobe.harness.spec as gp
-from gpuprobe.probes.gemm._burst import BURST, fastest
+from gpuprobe.probes.gemm._burst import BURST
 from gpuprobe.probes.gemm._cublas import CublasRival
 from gpuprobe.probes.gemm._cublas_lt import CublasLtGemm, default_rival
 from gpuprobe.probes.gemm._ladder import CUBE, LARGEST_SIDE, Ladder, changes_up_to, largest_gains
-from gpuprobe.probes.gemm._matrices import VERIFY_KERNELS, Dtype, Operands, Problem, difference, normal_operands, output
+from gpuprobe.probes.gemm._matrices import VERIFY_KERNELS, Dtype, Operands, Problem, difference, normal_operands
 from gpuprobe.probes.gemm.sm90._design import MOST_STAGES, Design
 from gpuprobe.probes.gemm.sm90._launch import OurGemm
+from gpuprobe.probes.gemm.sm90._search import searched
 from gpuprobe.probes.gemm.sm90._tuning import shortlist
 
 LADDER: Ladder = {
@@ -152,24 +153,26 @@ def kernels(case: Case, target: gp.Target) -> list[gp.Kernel]:
     return [*ours, *VERIFY_KERNELS]
 
 
-def fastest_of(gpu: gp.Gpu, designs: Sequence[Design], operands: Operands) -> OurGemm:
-    c = output(gpu, operands.problem)
-    contenders = [OurGemm(gpu, design, operands, c) for design in designs]
-    return contenders[fastest(gpu, [one.steps for one in contenders]) if len(contenders) > 1 else 0]
+def contenders_of(case: Case, gpu: gp.Gpu, operands: Operands) -> Sequence[OurGemm]:
+    """Our kernel, and then the same without overlap if it has any."""
+    designs = designs_of(case, gpu.card)
+    if case.kernel == "autotuned":
+        return searched(gpu, designs, operands)
+    return [OurGemm(gpu, one, operands) for one in dict.fromkeys((designs[0], replace(designs[0], overlap=False)))]
 
 
 @PROBE.trial
 def trial(case: Case, gpu: gp.CaseGpu) -> gp.Trial:
-    designs, operands = designs_of(case, gpu.card), normal_operands(gpu, case.problem)
+    operands = normal_operands(gpu, case.problem)
     operands = operands.with_cold_weights() if case.cache == "cold" else operands
-    cublas, ours = default_rival(gpu, operands), fastest_of(gpu, designs, operands)
+    cublas, (ours, *serial) = default_rival(gpu, operands), contenders_of(case, gpu, operands)
     rivals: dict[str, CublasRival | OurGemm] = {"cublas": cublas}
     notes = {"design": f"{ours.design}, {ours.stages}-stage", **cublas.notes()}
-    if ours.design.overlap:
-        rivals["serial"] = fastest_of(gpu, [replace(design, overlap=False) for design in designs], operands)
+    if serial:
+        rivals["serial"] = serial[0]
     if case.kernel not in LADDER:
-        rivals["heuristic"] = searched = CublasLtGemm(gpu, operands)
-        notes["heuristic"] = searched.choose_fastest()
+        rivals["heuristic"] = heuristic = CublasLtGemm(gpu, operands)
+        notes["heuristic"] = heuristic.choose_fastest()
 
     def check() -> None:
         for contender in (ours, *rivals.values()):

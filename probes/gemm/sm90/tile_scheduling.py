@@ -29,6 +29,7 @@ TILE, WAVES, DEPTH = 128, 8, 2048
 STEP = STAGE_ROW_BYTES // 2  # elements of K
 SHAPES = {f"{side}-cubed": (side, side, side) for side in (2048, 4096, 8192)} | {"decode": (32, 8192, 8192)}
 Workload = Literal["even", "uneven", "partial-wave", "2048-cubed", "4096-cubed", "8192-cubed", "decode"]
+TRACED_BURSTS = 3  # only the last launch of a burst leaves its laps, and one launch is noisy
 
 
 @dataclass(frozen=True)
@@ -106,13 +107,17 @@ def trial(case: Case, gpu: gp.CaseGpu) -> gp.Trial:
     watch = gp.Stopwatch(gpu, tiles)
     ours = OurGemm(gpu, design, operands, sizes=gpu.upload(depths), laps=watch.laps)
 
-    def figures(timed: gp.Timed) -> gp.Figures:
-        laps = watch.read()
+    def traced_burst() -> tuple[float, float]:
+        [seconds], laps = gpu.race([ours.steps], 1, BURST.batch), watch.read()
         busy = np.bincount(laps["sm"], laps["ns"]) / 1e9
         mean = busy.sum() / sm_count
-        # The laps are the last launch's, which may have run longer than the median one.
+        # The laps are the last launch's, which may have run longer than the mean one.
         span = ((laps["start_ns"] + laps["ns"]).max() - laps["start_ns"].min()) / 1e9
-        return {"utilisation": 100 * mean / max(timed.seconds, span), "imbalance": busy.max() / mean}
+        return 100 * mean / max(seconds, span), busy.max() / mean
+
+    def figures(timed: gp.Timed) -> gp.Figures:
+        utilisation, imbalance = np.median([traced_burst() for _ in range(TRACED_BURSTS)], axis=0)
+        return {"utilisation": utilisation, "imbalance": imbalance}
 
     flop, notes = 2 * problem.m * problem.n * STEP * float(depths.mean()), {"waves": f"{tiles / sm_count:.2f}"}
     # One launch of the largest is longer than a burst, and draws more power than the usual rest makes up for.

@@ -55,7 +55,7 @@ def fitted(timings, start):
         np.minimum.at(least, races, estimates)
         odds = np.exp((least[races] - estimates) / 0.015)  # a smooth stand-in for taking the least
         lost = np.bincount(races, odds * losses) / np.bincount(races, odds)
-        return np.concatenate([(errors - 0.8 * common[races]) * weights, 4 * lost, 0.02 * (logs - first)])
+        return np.concatenate([(errors - 0.8 * common[races]) * weights, lost, 0.03 * (logs - first)])
 
     logs = least_squares(residuals, first, max_nfev=40).x
     return {name: float(f"{value:.4g}") for name, value in zip(names, np.exp(logs), strict=True)}
@@ -79,12 +79,16 @@ def summary(chosen):
 
 
 def worth_of_mechanisms(timings):
-    """What the fastest design loses if a mechanism is forbidden, in the races that had swapped designs."""
-    timings = timings[timings.groupby("race").swapped.transform("any")]
+    """What the fastest design loses if a mechanism is forbidden, in the races that had every mechanism."""
+    timings = timings[~timings.groupby("race").early.transform("all")]
     split = timings.summing.where(timings.splits > 1)
     uses = {
         "a split K summed within a cluster": split == "cluster",
         "swapped operands": timings.swapped,
+        "multicast to four or eight blocks": timings.cluster_m * timings.cluster_n >= 4,
+        "widths that are odd multiples of 8": timings.tile_n % 16 > 0,
+        "tiles of two wgmmas a warpgroup": (timings.tile_m > 192) | (timings.tile_n > 256),
+        "a late launch": ~timings.early,
         "a split K summed by a second kernel": split == "kernel",
         "ping-pong": timings.teams > 1,
         "two blocks an SM": timings.blocks_an_sm > 1,

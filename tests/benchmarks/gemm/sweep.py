@@ -9,10 +9,12 @@ from pathlib import Path
 from gpuprobe.harness.build.builder import Builder
 from gpuprobe.harness.catalog import load_probe
 from gpuprobe.harness.worker.job import Setup, open_backend
+from gpuprobe.probes.gemm._burst import BURST
 from gpuprobe.probes.gemm._cublas_lt import CublasLtGemm, default_rival
 from gpuprobe.probes.gemm._matrices import VERIFY_KERNELS, Problem, normal_operands, output
 from gpuprobe.probes.gemm.sm90._design import Design
 from gpuprobe.probes.gemm.sm90._launch import OurGemm
+from gpuprobe.probes.gemm.sm90._settings import with_settings
 from gpuprobe.probes.gemm.sm90._tuning import ranked, varied
 from tests.benchmarks.gemm.shapes import draw
 
@@ -31,9 +33,11 @@ def problems(seed, count):
 
 
 def designs_to_time(problem, target, is_cold):
-    """Fewer for a long product. They are the best of each family, so that the model's mistakes show."""
-    count = 16 if problem.flop > 2e11 else 32 if problem.flop > 4e10 else 64
-    return varied(list(ranked(problem, target, is_cold)), count, 3)
+    """Fewer for a long product. After the model's first few come the best of each family, so that its mistakes show."""
+    order, count = [design for design, _ in ranked(problem, target, is_cold)], 20 if problem.flop > 2e11 else 36
+    designs = list(dict.fromkeys([*varied(order, 12, 2), *varied(order, count, 1)]))
+    designs += [replace(design, early=not design.early) for design in designs[::3]]
+    return [with_settings(problem, target, design, is_cold) for design in designs]
 
 
 def built(builder, problem, designs):
@@ -57,7 +61,8 @@ def timings(gpu, problem, is_cold, designs):
         one.check()
     default, searched = default_rival(gpu, operands), CublasLtGemm(gpu, operands)
     searched.choose_fastest()
-    *ours, cublas, cublaslt = gpu.race([one.steps for one in (*contenders, default, searched)], TURNS)
+    burst = BURST.batch if problem.flop > 2e10 else BURST.batch / 3  # the clock falls only under a heavy load
+    *ours, cublas, cublaslt = gpu.race([one.steps for one in (*contenders, default, searched)], TURNS, burst)
     card = gpu.card.name.removeprefix("NVIDIA ").split()[0]
     for design, seconds in zip(designs, ours, strict=True):
         micros = (f"{1e6 * one:.4g}" for one in (seconds, cublas, cublaslt))

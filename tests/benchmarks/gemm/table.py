@@ -24,7 +24,8 @@ def measured(seed, count, cache, db):
     cases = [probe.axes(kernel, "bf16", *shape, cache) for shape in shapes for kernel in ("tuned", "autotuned")]
 
     def progress(_, case):
-        print(*case.params.values(), case.status, case.notes.get("design", case.reason), file=sys.stderr)
+        ratios = (f"{name}={one.value:.3f}" for name, one in case.figures.items() if name.startswith("vs_"))
+        print(*case.params.values(), case.status, *ratios, case.notes.get("design", case.reason), file=sys.stderr)
 
     [run] = Runner(Store(db, writable=True), Setup(), f"shapes-of-seed-{seed}").run([Request(probe, cases)], progress)
     return run

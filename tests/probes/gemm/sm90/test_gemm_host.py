@@ -16,8 +16,9 @@ from gpuprobe.probes._common.number_formats import decode, encode, rounded
 from gpuprobe.probes.gemm._burst import fastest
 from gpuprobe.probes.gemm._matrices import Operands, Problem, normal, require_memory
 from gpuprobe.probes.gemm._tiling import divisor
-from gpuprobe.probes.gemm.sm90 import _launch, gemm, gemm_tail, grouped_gemm, tile_scheduling
+from gpuprobe.probes.gemm.sm90 import _launch, _search, gemm, gemm_tail, grouped_gemm, tile_scheduling
 from gpuprobe.probes.gemm.sm90._design import Design
+from gpuprobe.probes.gemm.sm90._settings import other_settings, with_settings
 from gpuprobe.probes.gemm.sm90._tuning import shortlist, tuned
 from tests.lock.libraries import stand_in_libraries
 from tests.lock.stand_in import CARDS, StandInGpu
@@ -48,18 +49,29 @@ def test_every_shortlisted_design_can_be_launched_for_any_shape(problem, target,
         assert design.blocks_an_sm * design.shared_bytes(problem, stages) <= target.shared_per_block
         assert tiling.rows * design.cluster_m * design.tile_m >= m
         assert tiling.columns * design.cluster_n * design.tile_n >= n
-        for rows, sharers in zip(design.loaded_rows(problem), (design.cluster_n, design.cluster_m), strict=True):
+        loads = (
+            design.loaded_rows(problem),
+            (design.cluster_n, design.b_slices),
+            (design.a_rows(problem), design.tile_n),
+        )
+        for rows, slices, held in zip(*loads, strict=True):
             assert 1 <= rows <= 256
-            assert sharers == 1 or rows % 8 == 0
+            assert slices == 1 or rows * slices == held
         assert design.splits <= tiling.steps
         assert design.cluster <= 8
-        assert design.tile_n * problem.output_bytes % design.chunk_bytes(problem.output_bytes) == 0
-        if design.swapped or design.sums_in("stream"):
+        assert design.chunk_bytes(problem.output_bytes) <= design.tile_n * problem.output_bytes
+        assert design.tile_n * problem.output_bytes % 16 == 0
+        if design.swapped or design.clips_overlaps or design.tile_n % 16:
             assert (problem.is_ragged, problem.output_bytes) == (False, 2)
         if design.sums_in("cluster"):
             parts = -(-design.consumer_warps // design.splits) * design.splits * 16 * design.tile_n * 4
-            assert parts <= stages * (design.a_rows(problem) + design.tile_n) * 128
-            assert (design.teams, design.epilogue) == (1, "staged")
+            ring = stages * (design.a_rows(problem) + design.tile_n) * 128
+            after_staging = design.shared_bytes(problem, stages) - 1024 - ring - design.consumer_warps * design.staging
+            assert parts <= (after_staging if design.parts_apart else ring)
+            assert (design.teams, design.epilogue, design.row_blocks) == (1, "staged", 1)
+        for other in other_settings(problem, target, design):
+            assert other.kernels(problem) == design.kernels(problem)
+            assert not other.in_pairs or stages >= 3
 
 
 @given(problems, st.sampled_from([2, 3, 8, 64]))
@@ -148,6 +160,38 @@ def test_a_close_heat_is_settled_by_a_final(heat, final, winner):
     assert fastest(gpu, [[place] for place in range(len(heat))]) == winner
 
 
+def test_the_search_finds_a_setting_that_the_rule_lacks_and_a_plain_winner_of_its_own(monkeypatch):
+    problem, designs = Problem("bf16", 200, 1000, 512), [Design(64, 64, overlap=True), Design(128, 96, overlap=True)]
+
+    def seconds(design):
+        """The narrow tile wins only when it starts early, and more so when it is pulled in."""
+        if design.tile_m == 128:
+            return 1.0
+        return (0.99 if design.early and design.overlap else 1.02) - 0.01 * design.pulled_in
+
+    monkeypatch.setattr(_search, "output", MagicMock())
+    monkeypatch.setattr(_search, "OurGemm", lambda gpu, design, *_: MagicMock(design=design, steps=design))
+    gpu = MagicMock(card=H100, race=lambda contenders, *_: list(map(seconds, contenders)))
+    ours, serial = _search.searched(gpu, designs, MagicMock(problem=problem))
+    assert ours.design == dataclasses.replace(designs[0], pulled_in=True)
+    assert (serial.design.tile_m, serial.design.overlap) == (128, False)
+
+
+def test_waves_are_even_and_nearly_square_and_turn_back_only_where_l2_overflows():
+    large, small = (Problem("bf16", 4096, 4096, k) for k in (4096, 256))
+    design = with_settings(large, H100, Design(128, 256), is_cold=False)
+    assert (design.whole_clusters(design.tiling(large), 132), design.band, design.turns_back) == (128, 16, True)
+    assert not with_settings(small, H100, Design(128, 256), is_cold=False).turns_back
+
+
+@pytest.mark.parametrize(
+    ("m", "n", "is_cold", "streams"),
+    [(32, 8192, False, True), (32, 2048, False, False), (32, 2048, True, True), (500, 8192, True, False)],
+)
+def test_weights_are_evicted_first_only_if_they_come_from_dram_and_have_one_reader(m, n, is_cold, streams):
+    assert with_settings(Problem("bf16", m, n, 8192), H100, Design(64, 64), is_cold).streams_weights == streams
+
+
 def test_cold_weights_are_copies_that_exceed_l2_several_times():
     gpu = StandInGpu(CARDS[0])
     warm = Operands(gpu, normal(gpu, "bf16", 8, 4096, 0), normal(gpu, "bf16", 2048, 4096, 1))
@@ -223,6 +267,7 @@ def test_utilisation_stays_within_100_when_the_traced_launch_was_slower_than_the
     monkeypatch.setattr(Stopwatch, "read", lambda self: laps)
     monkeypatch.setattr(tile_scheduling, "operands_of", lambda *_: MagicMock(problem=Problem("bf16", 128, 128, 128)))
     monkeypatch.setattr(tile_scheduling, "OurGemm", MagicMock())
+    monkeypatch.setattr(gpu, "race", lambda *_: [median_ns / 1e9], raising=False)
     trial = tile_scheduling.PROBE.probe().trial(tile_scheduling.Case(), gpu)
     figures = trial.figures(Timed(median_ns / 1e9, None, gpu.card, Telemetry()))
     assert figures == pytest.approx({"utilisation": utilisation, "imbalance": 1})

@@ -25,6 +25,7 @@ DESIGNS = [
     Design(128, 144, cluster_m=2, cluster_n=2, band=3, pulled_in=True, overlap=True),
     Design(128, 256, cluster_m=2, epilogue="deferred", band=4, overlap=True),
     Design(192, 96, cluster_n=2, splits=3, pulled_in=True, overlap=True),
+    Design(64, 48, cluster_m=4, cluster_n=2, overlap=True, early=False),
     Design(math="mma-sync"),
 ]
 EVERYDAY = {"pulled_in": True, "overlap": True}
@@ -37,6 +38,23 @@ MECHANISMS = {
         Design(64, 176, swapped=True),
         Design(128, 80, cluster_m=2, swapped=True, **EVERYDAY),
     ],
+    "odd-widths": [
+        Design(64, 56, cluster_n=4, **EVERYDAY),
+        Design(128, 168, cluster_m=4, swapped=True, staging=2048, **EVERYDAY),
+        Design(64, 8, cluster_m=4, cluster_n=2, swapped=True, **EVERYDAY),
+    ],
+    "large-tiles": [
+        Design(128, 256, cluster_m=2, cluster_n=2, swapped=True, **EVERYDAY),
+        Design(128, 288, **EVERYDAY),
+        Design(128, 272, cluster_m=2, splits=2, summing="stream", swapped=True, overlap=True),
+        Design(256, 160, cluster_n=2, staging=2048, **EVERYDAY),
+        Design(256, 144, splits=3),
+        Design(256, 136, splits=3, summing="stream", swapped=True, **EVERYDAY),
+    ],
+    "turning": [
+        Design(64, 96, turns_back=True, even_waves=True, **EVERYDAY),
+        Design(64, 72, turns_back=True, swapped=True, teams=2),
+    ],
     "ping-pong": [Design(64, 144, teams=2, **EVERYDAY), Design(128, 64, cluster_m=2, teams=2, **EVERYDAY)],
     "three-warpgroups": [Design(192, 112, **EVERYDAY)],
     "two-an-sm": [Design(64, 64, blocks_an_sm=2, **EVERYDAY)],
@@ -44,6 +62,8 @@ MECHANISMS = {
         Design(128, 96, splits=3, summing="cluster", **EVERYDAY),
         Design(64, 48, cluster_n=2, splits=4, summing="cluster", swapped=True, blocks_an_sm=2, **EVERYDAY),
         Design(128, 256, cluster_m=2, splits=2, summing="cluster"),
+        Design(64, 8, splits=5, summing="cluster", swapped=True, parts_apart=True, **EVERYDAY),
+        Design(64, 80, cluster_n=4, splits=2, summing="cluster", parts_apart=True, **EVERYDAY),
     ],
     "stream": [
         Design(64, 96, splits=4, summing="stream"),
@@ -97,7 +117,13 @@ def test_edge_shapes_are_right_and_stay_in_bounds(gpu, dtype, design):
 @pytest.mark.parametrize("dtype", ["bf16", "e4m3"])
 def test_each_mechanism_is_right_and_repeats_to_the_bit(gpu, dtype, mechanism):
     for design, shape in itertools.product(MECHANISMS[mechanism], PLAIN_SHAPES):
-        multiplied(gpu, design, Problem(dtype, *shape))
+        if dtype == "bf16" or (design.tile_m < 256 and design.tile_n <= 256):  # FP8 has no registers for more
+            multiplied(gpu, design, Problem(dtype, *shape))
+
+
+@pytest.mark.parametrize("design", [Design(64, 56, cluster_n=2), Design(64, 24, cluster_n=2, swapped=True)], ids=str)
+def test_streamed_weights_are_right_in_pairs_of_steps_and_with_an_odd_last_one(gpu, design):
+    multiplied(gpu, replace(design, streams_weights=True, in_pairs=True), Problem("bf16", 40, 4616, 2100))
 
 
 @pytest.mark.parametrize("sizes", [(1,), (0, 5, 0, 300, 16, 129, 0), (40,) * 70])

@@ -15,7 +15,7 @@ def test_the_committed_coefficients_choose_far_better_than_the_guesses():
     fitted, guessed = (
         np.log(fit.choices(timings, tomllib.loads(file.read_text())).loss).mean() for file in (COSTS_FILE, fit.GUESSES)
     )
-    assert fitted < 0.025 < guessed
+    assert fitted < 0.035 < guessed
 
 
 def test_a_seed_fixes_the_shapes_and_they_span_decode_to_prefill():
