@@ -4,13 +4,24 @@ from collections.abc import Iterable
 from typing import Any
 
 from gpuprobe.harness.errors import NotEnoughData
-from gpuprobe.harness.records import Case, Figure, Metric
+from gpuprobe.harness.records import Case, Figure, Metric, Timing
 
 
 class NotMeasured(NotEnoughData):
     """No valid case has the figure that `Results` was asked for. A finding that raises it is left out."""
 
     metric = ""
+
+
+def timings_behind(case: Case, metric: str) -> list[Timing]:
+    """The timings whose noise a figure has: a rival's own for `<rival>_tflops`, and both sides' for `vs_<rival>`."""
+    own = [case.timing] if case.timing else []
+    rivals = {name.replace("-", "_"): timing for name, timing in case.rivals.items()}
+    if metric.startswith("vs_"):
+        named = rivals.get(metric.removeprefix("vs_"))
+        return [*own, named] if named else [*own, *rivals.values()]
+    owners = [name for name in rivals if metric.startswith(f"{name}_")]
+    return [rivals[max(owners, key=len)]] if owners else own
 
 
 class Results:
@@ -74,11 +85,12 @@ class Results:
     def differs(self, metric: str, /, **where: Any) -> bool:
         """Whether the pair that `ratio` compares is further apart than noise.
 
-        Noise is the metric's `least_change`, or the two timings' 95% intervals together if they are wider.
+        Noise is the metric's `least_change`, or the 95% intervals of the pair's timings together if they are wider.
         """
         pair = self._each(metric, where)
         low, high = sorted(case.figures[metric].value for case in pair)
-        spread = sum((timing.high - timing.low) / 2 / timing.median for case in pair if (timing := case.timing))
+        timings = [timing for case in pair for timing in timings_behind(case, metric)]
+        spread = sum((timing.high - timing.low) / 2 / timing.median for timing in timings)
         return high - low > max(self._metric(metric).least_change, spread) * abs(low)
 
     def beats(self, metric: str, /, **where: Any) -> bool:

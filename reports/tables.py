@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from gpuprobe.harness.records import NO_CEILING_NOTE, Case, Description, Figure, Headline, Metric, Run, Table, axis_text
-from gpuprobe.harness.results import NotMeasured, Results
+from gpuprobe.harness.results import NotMeasured, Results, timings_behind
 from gpuprobe.reports.terms import keys_of, speaks_for_itself
 
 NOISY_MARK = "~"
@@ -168,7 +168,8 @@ def _cell(case: Case, name: str, metrics: Mapping[str, Metric]) -> str:
         return case.status
     if name not in case.figures:
         return case.notes.get(name, "")
-    noisy = bool(case.timing and case.timing.noisy and metrics[name].better)  # the others are not timings
+    is_timed = bool(metrics[name].better)
+    noisy = is_timed and any(timing.noisy for timing in timings_behind(case, name))
     return NOISY_MARK * noisy + figure_text(case.figures[name], metrics[name])
 
 

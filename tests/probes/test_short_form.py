@@ -12,6 +12,7 @@ import gpuprobe.harness.spec as gp
 from gpuprobe.harness.catalog import load_probe
 from gpuprobe.harness.errors import UsageError
 from gpuprobe.harness.records import Case, Telemetry, Timing
+from gpuprobe.reports.tables import NOISY_MARK, _cell
 
 RELEASED = Path(__file__).parent / "released" / "saxpy.py"
 EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
@@ -193,6 +194,28 @@ def test_no_pair_differs_within_noise(new, interval, differs, beats):
     assert (results.differs("t", way=pair), results.beats("t", way=pair)) == (differs, beats)
     assert results.ratio("t", way=pair) == new / 100
     assert results.by("t", "way") == {"old": 100, "new": new}
+
+
+@pytest.mark.parametrize(
+    ("metric", "is_noisy"),
+    [
+        ("micros", False),
+        ("a_micros", False),
+        ("vs_a", False),
+        ("a_b_micros", True),
+        ("vs_a_b", True),
+        ("vs_best", True),
+    ],
+)
+def test_a_figure_has_the_noise_of_the_timings_that_it_comes_from(metric, is_noisy):
+    steady, wild = (Timing(1, 1, 1, 1 - interval, 1 + interval, interval > 0, ()) for interval in (0, 0.08))
+    cases = [
+        Case({"way": way}, figures={metric: gp.Figure(value)}, timing=steady, rivals={"a": steady, "a-b": wild})
+        for way, value in (("old", 100), ("new", 90))
+    ]
+    declared = gp.Metric(metric, "us", "lower", least_change=0.02)
+    assert gp.Results(cases, [declared]).differs(metric, way=("new", "old")) != is_noisy
+    assert _cell(cases[0], metric, {metric: declared}).startswith(NOISY_MARK) == is_noisy
 
 
 def test_the_released_example_is_kept_as_it_was():

@@ -11,6 +11,7 @@ requires, which is all that 30 cubed needs. Below one tile the boundary factor c
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -24,6 +25,7 @@ from gpuprobe.probes.gemm.sm90._launch import OurGemm
 from gpuprobe.probes.gemm.sm90._tuning import tuned
 
 TILE = 128
+NOISE = 0.03
 # The ring is the same for all three problems, so that it is not a fourth cause.
 FIXED = Design(TILE, TILE, stages=4, band=8)
 CAUSES = {"boundary": "boundary handling", "padded_work": "padded work", "quantisation": "wave quantisation"}
@@ -42,15 +44,15 @@ class Case:
 
 PROBE = gp.define(Case)
 PROBE.quick()
-PROBE.metric("micros", title="as given", least_change=0.03)
-PROBE.metric("padded_micros", least_change=0.03)
-PROBE.metric("pulled_in_micros", least_change=0.03)
-PROBE.metric("tflops", title="128x128", least_change=0.03)
-PROBE.metric("full_tflops", title="in full waves", least_change=0.03)
-PROBE.metric("tuned_tflops", least_change=0.03)
-PROBE.metric("cublas_tflops", title="cuBLAS", least_change=0.03)
+PROBE.metric("micros", title="as given", least_change=NOISE)
+PROBE.metric("padded_micros", least_change=NOISE)
+PROBE.metric("pulled_in_micros", least_change=NOISE)
+PROBE.metric("tflops", title="128x128", least_change=NOISE)
+PROBE.metric("full_tflops", title="in full waves", least_change=NOISE)
+PROBE.metric("tuned_tflops", least_change=NOISE)
+PROBE.metric("cublas_tflops", title="cuBLAS", least_change=NOISE)
 for name, cause in CAUSES.items():
-    PROBE.metric(name, unit="x", title=cause, decimals=3, least_change=0.03)
+    PROBE.metric(name, unit="x", title=cause, decimals=3, least_change=NOISE)
 PROBE.table("What slows a useful FLOP", rows="size", show=("waves", *CAUSES))
 PROBE.table("Useful work", rows="size", show=("tflops", "full_tflops", "tuned_tflops", "cublas_tflops", "tuned"))
 PROBE.table("Three ways to handle the edges", rows="size", show=("micros", "padded_micros", "pulled_in_micros"))
@@ -123,13 +125,32 @@ def trial(case: Case, gpu: gp.CaseGpu) -> gp.Trial:
     )
 
 
+def extremes_at_1440(results: gp.Results) -> tuple[float, float]:
+    """The least and most that the time at 1440 cubed may be, over its median. Both are 1 if it was steady.
+
+    Bursts of that size can fall on two levels, and the median is then whichever came up more often.
+    """
+    timing = results.best_case("micros", size=1440).timing
+    if not timing or timing.high <= (1 + NOISE) * timing.low:
+        return 1, 1
+    return timing.low / timing.median, timing.high / timing.median
+
+
+def span(form: str, values: Iterable[float]) -> str:
+    return " to ".join(dict.fromkeys(form.format(value) for value in sorted(values)))
+
+
 @PROBE.finding
 def causes_at_1440(results: gp.Results) -> str:
-    factors = sorted(((results.value(name, size=1440), cause) for name, cause in CAUSES.items()), reverse=True)
-    listed = ", ".join(f"{cause} {factor:.2f}x" for factor, cause in factors)
-    slowdown = math.prod(factor for factor, _ in factors)
+    factors = {name: [results.value(name, size=1440)] * 2 for name in CAUSES}
+    factors["boundary"] = [factors["boundary"][0] * time for time in extremes_at_1440(results)]
+    first, *others = order = sorted(factors, key=factors.__getitem__, reverse=True)
+    leads = all(factors[first][0] > (1 + NOISE) * factors[other][1] for other in others)
+    advice = f"Look at {CAUSES[first]} first." if leads else "No one cause stands out."
+    listed = ", ".join(f"{CAUSES[name]} {span('{:.2f}x', factors[name])}" for name in order)
+    slowdown = span("{:.2f}x", map(math.prod, zip(*factors.values(), strict=True)))
     return (
-        f"Look at {factors[0][1]} first. At 1440 cubed in 128 x 128 tiles, a useful FLOP takes {slowdown:.2f}x as long "
+        f"{advice} At 1440 cubed in 128 x 128 tiles, a useful FLOP takes {slowdown} as long "
         f"as in whole tiles that keep every SM busy: {listed}. A wave is one tile for each SM, so quantisation is the "
         "cost of a last wave that is part empty. Padded work is the arithmetic on the unused part of edge tiles."
     )
@@ -137,9 +158,12 @@ def causes_at_1440(results: gp.Results) -> str:
 
 @PROBE.finding
 def neighbouring_sizes(results: gp.Results) -> str:
+    times = extremes_at_1440(results)
+    share = span("{:.0%}", (results.ratio("tflops", size=(1440, 1536)) / time for time in times))
+    edges = span("{:+.1%}", (results.value("boundary", size=1440) * time - 1 for time in times))
     return (
-        f"1440 cubed runs at {results.ratio('tflops', size=(1440, 1536)):.0%} of the rate of 1536 cubed. Against the "
-        f"same data in whole tiles, its edges change its time by {results.value('boundary', size=1440) - 1:+.1%}."
+        f"1440 cubed runs at {share} of the rate of 1536 cubed. Against the same data in whole tiles, its edges change "
+        f"its time by {edges}." + " These are ranges because its bursts disagreed." * (times != (1, 1))
     )
 
 
@@ -147,7 +171,8 @@ def neighbouring_sizes(results: gp.Results) -> str:
 def fitting_the_tile(results: gp.Results) -> str:
     case = results.best_case("tuned_tflops", size=1440)
     fixed, fitted, theirs = (case.figures[name].value for name in ("tflops", "tuned_tflops", "cublas_tflops"))
+    before = span("{:.0f}", (fixed / time for time in extremes_at_1440(results)))
     return (
-        f"The tuned kernel ({case.notes['tuned']}, with overlapped launches) takes 1440 cubed from {fixed:.0f} "
-        f"to {fitted:.0f} TFLOP/s; cuBLAS reaches {theirs:.0f}."
+        f"At 1440 cubed the tuned kernel ({case.notes['tuned']}, with overlapped launches) reaches {fitted:.0f} "
+        f"TFLOP/s, against {before} in 128 x 128 tiles and {theirs:.0f} for cuBLAS."
     )

@@ -8,8 +8,9 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from gpuprobe.harness.catalog import load_probe
 from gpuprobe.harness.plan import plan
-from gpuprobe.harness.records import Telemetry
+from gpuprobe.harness.records import Case, Figure, Telemetry, Timing
 from gpuprobe.harness.spec import Stopwatch, Target, Timed, Unsupported
 from gpuprobe.harness.spec.stopwatch import LAP
 from gpuprobe.probes._common.number_formats import decode, encode, rounded
@@ -240,6 +241,23 @@ def test_the_tail_study_changes_one_cause_at_a_time(size, target):
     assert given_tiles.steps == padded_tiles.steps == full_tiles.steps
     assert full_tiles.patches % target.sm_count == 0
     assert 0 <= full_tiles.patches - padded_tiles.patches < target.sm_count
+
+
+@pytest.mark.parametrize(
+    ("slowest", "advice", "edges"),
+    [
+        (1.02, "Look at wave quantisation first.", "by -6.0%."),
+        (1.18, "Look at wave quantisation first.", "by -6.0% to +10.9%. These are ranges"),
+        (1.60, "No one cause stands out.", "by -6.0% to +50.4%. These are ranges"),
+    ],
+)
+def test_the_cost_of_edges_is_a_range_when_bursts_fall_on_two_levels(slowest, advice, edges):
+    values = {"micros": 31, "tflops": 190, "boundary": 0.94, "padded_work": 1.14, "quantisation": 1.49}
+    figures, timing = {name: Figure(value) for name, value in values.items()}, Timing(1, 1, 1, 1, slowest, True, ())
+    cases = [Case({"size": size}, figures=figures, timing=timing) for size in (1440, 1536)]
+    found = load_probe("gemm-tail").findings_by_id(cases)
+    assert found["causes_at_1440"].startswith(advice)
+    assert edges in found["neighbouring_sizes"]
 
 
 @pytest.mark.parametrize("sm_count", [114, 132, 148])
