@@ -128,8 +128,14 @@ def provenance(run: Run) -> str:
 def legend(tables: Sequence[Grid]) -> str:
     cells = [cell for grid in tables for row in grid.rows for cell in row[grid.label_columns :]]
     shares = any(cell.endswith("%)") for cell in cells)
+    columns = (column for grid in tables for column in list(zip(*grid.rows, strict=True))[grid.label_columns :])
+    unbounded = any(
+        any(cell.endswith("%)") for cell in column) and any(cell[-1:].isdigit() for cell in column)
+        for column in columns
+    )
     noisy = any(cell.startswith(NOISY_MARK) for cell in cells)
     return " ".join(
         ["In brackets: the share of the physical ceiling."] * shares
+        + ["Where there is none, no ceiling is known."] * unbounded
         + [f"{NOISY_MARK} marks a noisy timing (95% interval wider than 0.5%)."] * noisy
     )

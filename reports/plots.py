@@ -347,7 +347,8 @@ def _scale_x(axes: Axes, plot: Plot, xs: Sequence[float]) -> None:
     else:
         axes.set_xscale("symlog", base=2, linthresh=positive[0], linscale=0.5)
     # Ticks stand on measured values, far enough apart to read; round ones are taken first.
-    most = _MOST_TICKS // 2 + 1 if plot.x in _KIB_PER_UNIT else _MOST_TICKS  # sizes make long labels
+    has_long_labels = max(len(_x_text(plot, x)) for x in positive) > 5
+    most = _MOST_TICKS // 2 + 1 if has_long_labels else _MOST_TICKS
     least_gap, ticks = math.log2(positive[-1] / positive[0]) / most, list[float]()
     for x in sorted(positive, key=lambda x: not math.log2(x).is_integer()):
         if all(abs(math.log2(x / other)) >= least_gap for other in ticks):

@@ -182,13 +182,9 @@ def slow_instructions(results: gp.Results) -> str:
     lanes = results.by("lanes_per_clock", "op", **ALONE)
     full = results.value("lanes_per_clock", op="ffma")
     # A wide load or store is slow only because it moves more.
-    single = {
-        op: rate
-        for op, rate in lanes.items()
-        if op in INSTRUCTIONS and " + " not in INSTRUCTIONS[op].opcodes and INSTRUCTIONS[op].peak != "bytes.16"
-    }
+    narrow = {op: rate for op, rate in lanes.items() if op in INSTRUCTIONS and INSTRUCTIONS[op].peak != "bytes.16"}
     # Rates are powers of two, so a sixth parts those at a quarter from those at an eighth.
-    if not (slow := [op for op, rate in single.items() if rate < full / 6]):
+    if not (slow := [op for op, rate in narrow.items() if rate < full / 6]):
         return ""
     return f"Use these sparingly in a hot loop, since each has under a sixth of the rate of `ffma`: {names(slow)}."
 

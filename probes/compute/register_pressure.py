@@ -139,7 +139,7 @@ def spills(results: gp.Results) -> str:
         return f"The first spills, at a limit of {short} registers, cost this loop nothing."
     full, first, worst = results.each("flop_per_clock", registers=(enough, short, least), work="accumulate")
     return (
-        f"Do not buy occupancy with spills in a hot loop. One that fits in {enough} registers keeps "
+        f"Keep spills out of a hot loop. One that fits in {enough} registers keeps "
         f"{first / full:.0%} of its rate under a limit of {short}"
         + (f", and {worst / full:.0%} under {least}." if least < short else ".")
     )

@@ -137,4 +137,7 @@ def accuracy(results: gp.Results) -> str:
     if not (cases := largest_emulated(results)):
         return ""
     emulated, native = (max(case.figures[name].value for case in cases) for name in ("error", "native_error"))
-    return f"The emulated product is off by at most {emulated:.2f} roundings, and the native one by {native:.2f}."
+    return (
+        f"At {cases[0].params['n']} cubed the emulated product is off by at most {emulated:.2f} roundings, and the "
+        f"native one by {native:.2f}."
+    )

@@ -142,7 +142,11 @@ def divergence(results: gp.Results) -> str:
     if not results.beats("lanes_per_clock", space=("shared", "constant"), **spread):
         return rates
     gain = results.ratio("lanes_per_clock", space=("shared", "constant"), **spread)
-    return f"Put a table that lanes index differently in shared memory, which is {gain:.0f}x as fast at it. {rates}"
+    cached = results.ratio("lanes_per_clock", space=("global", "constant"), **spread)
+    return (
+        "Keep a table that lanes index differently out of constant memory. For one of 32 words, which has no bank "
+        f"conflicts, shared memory is {gain:.0f}x as fast and global memory {cached:.0f}x. {rates}"
+    )
 
 
 @PROBE.finding

@@ -18,6 +18,7 @@ from gpuprobe.probes._common.pointer_ring import LINE_BYTES, THREADS, scattering
 
 UNROLL, CHASE_TRIPS, GATHER_TRIPS, SMALLEST_MIB = 16, 63, 2, 8
 SLOWER, LATER = 1.1, 1.025  # the rate and the latency, against the smallest span's, from where translation costs
+PLATEAU = 1.2  # figures within this factor of each other are one level
 SPANS = (8, 16, 32, 64, 128, 256, 512, *(gib << 10 for gib in (1, 2, 4, 8, 16, 32, 64, 96)))
 
 
@@ -102,15 +103,25 @@ def reach_of(by_span: dict[int, float], holds: Callable[[float], bool]) -> int:
     return max(takewhile(lambda mib: holds(by_span[mib] / by_span[min(by_span)]), sorted(by_span)))
 
 
+def beyond(by_span: dict[int, float], reach: int, form: str) -> str:
+    """The figures past the reach, as plateaus: each is named by its last span."""
+    ends: list[int] = []
+    for mib in sorted((mib for mib in by_span if mib > reach), reverse=True):
+        if not ends or not 1 / PLATEAU < by_span[mib] / by_span[ends[0]] < PLATEAU:
+            ends.insert(0, mib)
+    return ", then ".join(f"{form.format(by_span[mib])} across {size_text(mib)}" for mib in ends)
+
+
 @PROBE.finding
 def scattered_rate(results: gp.Results) -> str:
     rates = results.by("loads_per_ns", "mib")
     reach, widest = reach_of(rates, lambda ratio: ratio >= 1 / SLOWER), max(rates)
     if reach == widest:
         return f"Scattered loads keep their rate over every span up to {size_text(widest)}."
+    shares = beyond({mib: rate / rates[min(rates)] for mib, rate in rates.items()}, reach, "{:.0%}")
     return (
-        f"Keep a gather within {size_text(reach)} at a time. Across {size_text(widest)}, translation alone leaves it "
-        f"{rates[widest] / rates[min(rates)]:.0%} of its rate."
+        f"Where a gather hits L2, keep it within {size_text(reach)} at a time. Translation alone cuts its rate to "
+        f"{shares}. One that misses L2 is slower to begin with, and was not measured."
     )
 
 
@@ -119,4 +130,4 @@ def latency(results: gp.Results) -> str:
     cycles = results.by("cycles", "mib")
     reach, widest = reach_of(cycles, lambda ratio: ratio <= LATER), max(cycles)
     near = f"A load that hits L2 takes about {cycles[min(cycles)]:.0f} cycles across a span of up to {size_text(reach)}"
-    return f"{near}." if reach == widest else f"{near}, and {cycles[widest]:.0f} across {size_text(widest)}."
+    return f"{near}." if reach == widest else f"{near}, and {beyond(cycles, reach, '{:.0f}')}."

@@ -12,7 +12,8 @@ from gpuprobe.harness.device.vendor import known_archs, planning_target, vendor_
 from gpuprobe.harness.measure import measure
 from gpuprobe.harness.spec.metrics import standard_metrics
 from gpuprobe.harness.spec.resolve import resolved
-from gpuprobe.reports.characteristics import characteristics
+from gpuprobe.reports.characteristics import characteristics, legend
+from gpuprobe.reports.tables import Grid
 from tests.builders import make_run
 from tests.cards.models import A100_SLICE, B200, B300, GB10, H100, L40S, RTX_3060, RTX_4090, RTX_5060, trial_on
 from tests.scripted import ScriptedGpu
@@ -104,3 +105,11 @@ def test_a_table_says_which_ceiling_is_unknown(card, declared, lacking):
 @pytest.mark.parametrize(("card", "warps", "is_told"), [(RTX_3060, 16, True), (RTX_3060, 1, False), (H100, 16, False)])
 def test_mma_sync_tells_of_an_unknown_peak_where_it_gives_a_rate(card, warps, is_told):
     assert ("no_ceiling" in trial_on(card, "mma-sync", dtype="f64", warps=warps)[0].notes) == is_told
+
+
+@pytest.mark.parametrize(
+    ("cells", "is_said"), [(("64.0 (100%)", "16.0"), True), (("64.0 (100%)", "unsupported"), False), (("4", "8"), False)]
+)
+def test_a_table_says_so_where_only_some_of_a_column_has_a_ceiling(cells, is_said):
+    grid = Grid("", ["op", "lanes"], [[op, cell] for op, cell in zip(("lop3", "redux"), cells, strict=True)], 1)
+    assert ("no ceiling is known" in legend([grid])) == is_said

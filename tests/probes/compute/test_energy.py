@@ -1,5 +1,7 @@
 """The energy probe's references, against other models of its kernels, and its findings."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -83,3 +85,16 @@ def test_only_loads_whose_cost_depends_on_the_data_are_named(on_zeros, verdict):
     found = findings_of("energy", figures)
     assert verdict in found["data_cost"]
     assert "as much as 30 fp32 FLOP" in found["movement"]
+
+
+@pytest.mark.gpu
+def test_two_runs_on_one_card_agree_within_5_percent(cli):
+    def picojoules():
+        code, out, _ = cli("run", "energy", "--format", "json")
+        assert code == 0
+        figures = [case.get("figures", {}) for case in json.loads(out)[0]["cases"]]
+        return [figure["value"] for own in figures for name, figure in own.items() if name.startswith("pj_per_")]
+
+    first = picojoules()
+    assert first
+    assert picojoules() == pytest.approx(first, rel=0.05)

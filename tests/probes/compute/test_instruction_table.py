@@ -131,7 +131,7 @@ def test_findings_name_only_what_the_figures_show():
         }
 
     found = findings_of("instruction-table", figures)
-    assert found["slow_instructions"].endswith(": `popc`.")
+    assert found["slow_instructions"].endswith(": `popc`, `sin`.")
     assert found["shared_pipes"].endswith(": `lop3` with `shf`; `imad` with `shf`.")
     assert "4 for `ffma`" in found["work_in_flight"]
     assert "2.00x on packed" in found["dpx"]

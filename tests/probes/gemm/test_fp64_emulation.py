@@ -59,4 +59,4 @@ def test_only_a_product_that_was_emulated_and_clearly_faster_is_advised(speed, b
     figures = {"vs_native": speed, "kept_bits": bits, "error": 0.1, "native_error": 2.0}
     found = findings_of("fp64-emulation", lambda case: figures)
     assert verdict in found["gain"]
-    assert ("accuracy" in found) == (bits > 0)
+    assert found.get("accuracy", "").startswith("At 4096 cubed") == (bits > 0)

@@ -66,7 +66,7 @@ def test_the_cache_ends_where_the_latency_steps():
     found = findings(2048, serialises=True)
     assert "within 2 KiB" in found["sizes"]
     assert "With 2.25 KiB or more it takes 100." in found["sizes"]
-    assert "shared memory, which is 32x as fast" in found["divergence"]
+    assert "shared memory is 32x as fast and global memory 32x" in found["divergence"]
 
 
 def test_a_flat_curve_gives_no_advice():

@@ -67,6 +67,11 @@ def test_the_reach_is_the_last_span_before_the_step():
     assert "up to 8 GiB, and 1120 across 96 GiB" in found["latency"]
 
 
+def test_each_level_past_the_reach_is_named():
+    found = findings(lambda mib: 1 if mib <= 256 else 2 if mib == 512 else 4 if mib <= 65536 else 20)
+    assert "rate to 50% across 512 MiB, then 25% across 64 GiB, then 5% across 96 GiB." in found["scattered_rate"]
+
+
 def test_a_small_step_in_latency_is_named():
     assert "up to 256 MiB, and 291 across" in findings(lambda mib: 1.04 if mib > 256 else 1)["latency"]
 
