@@ -69,7 +69,14 @@ def _with_paces(timed: pd.DataFrame, sticks: pd.DataFrame) -> pd.DataFrame:
     best, typical = (pace for _, pace in paces.reindex(columns=kinds).items())
     of_run = best.groupby(level=["side", "run"]).median().rename("of_run")
     own = pd.DataFrame({"of_case": best - of_run, "of_stalls": typical - best}).reset_index()
+    own = own.assign(**{pace: own[pace].mask(_drifts_too_far(own, pace)) for pace in ("of_case", "of_stalls")})
     return timed.join(of_run, on=["side", "run"]).merge(own, how="left").fillna(dict.fromkeys(own.columns, 0))
+
+
+def _drifts_too_far(own: pd.DataFrame, pace: str) -> "pd.Series[bool]":
+    """The cases whose own pace differs so much between the sides that the driver may have set it."""
+    base, new = (own[own["side"] == side].groupby("case")[pace].mean() for side in (0, 1))
+    return own["case"].map((new - base).abs()) > _MOST_HOST_DRIFT
 
 
 def _slowness(family: pd.DataFrame) -> "pd.Series[float]":

@@ -11,7 +11,7 @@ from gpuprobe.reports.compare.evidence import Circumstances, Evidence, some
 from gpuprobe.reports.compare.figures import Reader, Side, Subject
 from gpuprobe.reports.compare.gaps import OTHER_REVISION
 from gpuprobe.reports.compare.judge import FEWEST_RUNS
-from gpuprobe.reports.compare.noise import BEST_YARDSTICK, TYPICAL_YARDSTICK
+from gpuprobe.reports.compare.noise import BEST_YARDSTICK, TYPICAL_YARDSTICK, YARDSTICK_KINDS
 from gpuprobe.reports.compare.outcome import Change, Gap
 from gpuprobe.reports.compare.signoff import counted, percent
 from gpuprobe.reports.compare.versions import version
@@ -40,7 +40,8 @@ def notes(reader: Reader, base: Side, new: Side, changes: Sequence[Change]) -> l
             f"The host's CPU was {'slower' if drift > 0 else 'faster'} in NEW, as Python's own overhead shows. "
             f"That moved a typical host time by {percent(drift)}, and is taken out of the changes."
         )
-    if busy := [name for name, side in {"BASE": base, "NEW": new}.items() if _had_a_busy_host(reader, side)]:
+    sides = {"BASE": base, "NEW": new}
+    if busy := [f"{runs} runs of {name}" for name, side in sides.items() if (runs := _busy_runs(reader, side))]:
         lines.append(
             f"Other work shared the host's CPU cores in {' and '.join(busy)}, as Python's own overhead shows. "
             "Host times are noisy then, so a slower driver can pass: measure on a quiet host to see it."
@@ -48,13 +49,21 @@ def notes(reader: Reader, base: Side, new: Side, changes: Sequence[Change]) -> l
     return lines
 
 
-def _had_a_busy_host(reader: Reader, side: Side) -> bool:
-    paces = [
-        case.figures[TYPICAL_YARDSTICK].value / case.figures[BEST_YARDSTICK].value
-        for case in reader.cases(side.newest).values()
-        if case.figures.keys() >= {BEST_YARDSTICK, TYPICAL_YARDSTICK} and case.figures[BEST_YARDSTICK].value > 0
-    ]
-    return bool(paces) and statistics.median(paces) >= _BUSY_PACE
+def _busy_runs(reader: Reader, side: Side) -> str:
+    """Such as "4 of 5", of the runs that timed the host; empty if none of them had a busy one."""
+    sticks = {
+        number: (figure.case, figure.metric)
+        for number, figure in enumerate(reader.figures.keys)
+        if figure.metric in YARDSTICK_KINDS
+    }
+    rows = side.values.loc[side.values["figure"].isin(sticks), ["figure", "run", "value"]]
+    times = {(run, *sticks[figure]): value for figure, run, value in rows.itertuples(index=False)}
+    paces = defaultdict(list)
+    for (run, case, metric), typical in times.items():
+        if metric == TYPICAL_YARDSTICK and (best := times.get((run, case, BEST_YARDSTICK), 0)) > 0:
+            paces[run].append(typical / best)
+    busy = sum(statistics.median(own) >= _BUSY_PACE for own in paces.values())
+    return f"{busy} of {len(paces)}" if busy else ""
 
 
 def _differences(reader: Reader, base: Side, new: Side, subject: Subject) -> Iterator[str]:

@@ -108,7 +108,8 @@ def test_mma_sync_tells_of_an_unknown_peak_where_it_gives_a_rate(card, warps, is
 
 
 @pytest.mark.parametrize(
-    ("cells", "is_said"), [(("64.0 (100%)", "16.0"), True), (("64.0 (100%)", "unsupported"), False), (("4", "8"), False)]
+    ("cells", "is_said"),
+    [(("64.0 (100%)", "16.0"), True), (("64.0 (100%)", "unsupported"), False), (("4", "8"), False)],
 )
 def test_a_table_says_so_where_only_some_of_a_column_has_a_ceiling(cells, is_said):
     grid = Grid("", ["op", "lanes"], [[op, cell] for op, cell in zip(("lop3", "redux"), cells, strict=True)], 1)

@@ -188,6 +188,7 @@ def test_a_busy_host_is_named(cli, median_over_best, is_told):
             metrics=[Metric("host_us", "us", "lower"), Metric("python_us", "us"), Metric("python_median_us", "us")],
         )
 
-    found = compared(cli, *side("before", 1.1), *side("after", median_over_best))[1]
+    after = [*side("after", median_over_best)[:4], side("after", 1.1)[4]]
+    found = compared(cli, *side("before", 1.1), *after)[1]
     assert [change["metric"] for change in found["changes"]] == ["host_us"]
-    assert any("CPU cores in NEW" in note for note in found["notes"]) == is_told
+    assert any("CPU cores in 4 of 5 runs of NEW" in note for note in found["notes"]) == is_told

@@ -74,6 +74,18 @@ def test_slow_spells_that_strike_single_cases_neither_hide_a_slowdown_nor_fake_o
     assert np.median([one["detectable"].median() for one in found]) <= 0.1
 
 
+@pytest.mark.parametrize("slowdown", [1.4, 2])
+@pytest.mark.parametrize("slowed", [(0, 20, 40), (0, 40)], ids=["both yardsticks", "the typical one"])
+def test_a_driver_that_slows_python_too_during_one_call_is_not_excused(slowed, slowdown):
+    rng = np.random.default_rng(13)
+    for _ in range(3):
+        base, new, *rest = spells(rng)
+        new.loc[new["figure"].isin(slowed), "value"] *= slowdown
+        row = judge(base, new, *rest).rows.set_index("figure").loc[0]
+        assert row["change"] > 0.8 * slowdown - 1
+        assert row["moved"] or row["undecided"]
+
+
 def test_cases_share_their_noise_only_if_they_do_not_repeat_one_another():
     def would_see(values, layout):
         return judge(frame(values[..., :5]), frame(values[..., 5:]), LEAST[:40], layout=layout).rows["detectable"]

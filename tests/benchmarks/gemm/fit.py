@@ -97,7 +97,7 @@ def worth_of_mechanisms(timings):
     for mechanism, used in uses.items():
         losses = timings[~used].groupby("race").loss.min()
         mean, count = np.exp(np.log(losses).mean()), (losses > 1.02).sum()
-        yield f"{mechanism}: {mean:.3f}x, over 1.02x on {count} of {len(losses)} shapes, {losses.max():.2f}x at most"
+        yield f"{mechanism}: {mean:.3f}x, over 1.02x on {count} of {len(losses)} races, {losses.max():.2f}x at most"
 
 
 def refit():
