@@ -71,6 +71,9 @@ def _for_all(by_card: dict[str, str], *, everywhere: bool) -> str:
                 for position, (card, one) in enumerate(zip(cards, numbers, strict=True))
             ]
             parts[place : place + 2] = f"{', '.join(each[:-1])} and {each[-1]}", parts[place + 1][unit.end() :]
-        else:
+        elif parts[place + 1] == " to " and place + 2 in differing:  # each card's range stays whole
+            ranges = map(" to ".join, zip(numbers, differing[place + 2], strict=True))
+            parts[place : place + 3] = " / ".join(ranges), "", ""
+        elif parts[place]:
             parts[place] = " / ".join(numbers)
     return lead + "".join(parts) + ("" if spelled_out else f" ({' / '.join(cards)})")

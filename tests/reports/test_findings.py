@@ -17,6 +17,7 @@ def merged(*findings):
         ("L2 gives 8,354 GB/s.", "L2 gives 9,221 GB/s.", "L2 gives 8,354 GB/s on the H100 and 9,221 on the H200."),
         ("It takes 23 cycles.", "It takes 23 cycles.", "It takes 23 cycles."),
         ("It is 1.80x as fast.", "It is 2.41x as fast.", "It is 1.80x / 2.41x as fast. (H100 / H200)"),
+        ("From 1.1x to 1.6x.", "From 1.2x to 1.7x.", "From 1.1x to 1.6x / 1.2x to 1.7x. (H100 / H200)"),
         ("From 1.2x to 1.6x.", "From 1.2x to 1.7x.", "From 1.2x to 1.6x / 1.7x. (H100 / H200)"),
         ("It moves by -3%.", "It moves by +3%.", "It moves by -3% on the H100 and +3% on the H200."),
     ],
