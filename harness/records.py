@@ -240,5 +240,10 @@ def axis_text(value: Scalar) -> str:
     return f"{value:.12g}" if isinstance(value, float) else str(value)
 
 
+def rival_in_metrics(rival: str) -> str:
+    """A rival's name as its metrics spell it, as in `vs_full_waves` and `full_waves_micros`."""
+    return rival.replace("-", "_")
+
+
 def params_text(params: Mapping[str, Scalar]) -> str:
     return " ".join(f"{axis}={axis_text(value)}" for axis, value in params.items())

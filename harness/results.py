@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from gpuprobe.harness.errors import NotEnoughData
-from gpuprobe.harness.records import Case, Figure, Metric, Timing
+from gpuprobe.harness.records import Case, Figure, Metric, Timing, rival_in_metrics
 
 
 class NotMeasured(NotEnoughData):
@@ -16,7 +16,7 @@ class NotMeasured(NotEnoughData):
 def timings_behind(case: Case, metric: str) -> list[Timing]:
     """The timings whose noise a figure has: a rival's own for `<rival>_tflops`, and both sides' for `vs_<rival>`."""
     own = [case.timing] if case.timing else []
-    rivals = {name.replace("-", "_"): timing for name, timing in case.rivals.items()}
+    rivals = {rival_in_metrics(name): timing for name, timing in case.rivals.items()}
     if metric.startswith("vs_"):
         named = rivals.get(metric.removeprefix("vs_"))
         return [*own, named] if named else [*own, *rivals.values()]

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from gpuprobe.harness.records import Case, Figure, Launched, Metric, Run, Timing, params_text
+from gpuprobe.harness.records import Case, Figure, Launched, Metric, Run, Timing, params_text, rival_in_metrics
 from gpuprobe.harness.stats import FEWEST_SAMPLES, median_interval
 from gpuprobe.reports.characteristics import caveats
 from gpuprobe.reports.diagnosis import diagnose
@@ -23,7 +23,7 @@ def case_text(case: Case, run: Run, roofs: Roofs) -> str:
         return printable(f"{heading}: {case.status}: {case.reason}")
     rows = [*_time_row(case), *_figure_rows(case, run, _LABELS), *_rival_rows(case), *_kernel_rows(case.launched)]
     shown = {"micros", *_LABELS}
-    for rival in (name.replace("-", "_") for name in case.rivals):
+    for rival in map(rival_in_metrics, case.rivals):
         shown |= {f"vs_{rival}", *(f"{rival}_{name}" for name in ("micros", *_LABELS))}
     titles = {metric.name: metric.title for metric in run.description.metrics}
     rows += _figure_rows(case, run, {name: titles.get(name) or name for name in case.figures if name not in shown})

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from gpuprobe.harness.records import Better, Metric
+from gpuprobe.harness.records import Better, Metric, rival_in_metrics
 
 # By the name, or its last words: unit, which way is better, decimals.
 _CONVENTIONS: dict[str, tuple[str, Better, int | None]] = {
@@ -20,7 +20,7 @@ _CONVENTIONS: dict[str, tuple[str, Better, int | None]] = {
 
 
 def ratio_name(rival: str) -> str:
-    return "vs_" + rival.replace("-", "_")
+    return "vs_" + rival_in_metrics(rival)
 
 
 def conventional(name: str) -> Metric | None:

@@ -7,7 +7,7 @@ from functools import partial
 
 from gpuprobe.harness.device.card import Card, Rates
 from gpuprobe.harness.errors import UsageError, unknown
-from gpuprobe.harness.records import NO_CEILING_NOTE, Figure, Metric
+from gpuprobe.harness.records import NO_CEILING_NOTE, Figure, Metric, rival_in_metrics
 from gpuprobe.harness.spec.checks import Check
 from gpuprobe.harness.spec.metrics import ratio_name
 from gpuprobe.harness.spec.trial import Figures, Gpu, Level, Timed, Trial, no_figures
@@ -40,7 +40,7 @@ def resolved(trial: Trial, gpu: Gpu, metrics: Iterable[Metric]) -> Trial:
     _peak(trial, gpu.card)  # a mistyped pipe is refused before anything is timed
     declared = {metric.name for metric in metrics}
     for rival in trial.rivals if trial.figures is no_figures else ():
-        if not any(f"_{rival.replace('-', '_')}_" in f"_{name}_" for name in declared):
+        if not any(f"_{rival_in_metrics(rival)}_" in f"_{name}_" for name in declared):
             raise UsageError(f"nothing would report the rival {rival}: pass rivals=[{rival!r}] to define")
     return replace(trial, figures=partial(_figures, trial, declared, kept))
 
@@ -83,7 +83,7 @@ def _figures(trial: Trial, declared: set[str], kept: int, timed: Timed) -> Figur
     standard = _rates(trial, timed, kept)
     for rival, theirs in timed.rivals.items():
         standard[ratio_name(rival)] = theirs.seconds / timed.seconds
-        standard |= {f"{rival.replace('-', '_')}_{name}": rate for name, rate in _rates(trial, theirs, kept).items()}
+        standard |= {f"{rival_in_metrics(rival)}_{name}": rate for name, rate in _rates(trial, theirs, kept).items()}
     figures = {name: figure for name, figure in standard.items() if name in declared} | dict(trial.figures(timed))
     if not figures:
         raise UsageError(f"the trial gives none of the declared metrics ({', '.join(sorted(declared))})")

@@ -64,6 +64,11 @@ class Problem:
         return ELEMENT_BYTES[self.dtype]
 
     @property
+    def k_bytes(self) -> int:
+        """Of a row of A or B, without its padding."""
+        return self.k * self.element_bytes
+
+    @property
     def output(self) -> Dtype:
         return output_type(self.dtype)
 
@@ -215,7 +220,7 @@ class Operands:
 def require_memory(gpu: Gpu, problem: Problem, groups: int = 1) -> None:
     """Counts the inputs, our C, cuBLAS's C and the reference. The other half holds a cold B and further rivals' Cs."""
     m, n, k = problem.m, problem.n, problem.k
-    needed = (m + groups * n) * k * problem.element_bytes + m * n * (2 * problem.output_bytes + 4)
+    needed = (m + groups * n) * problem.k_bytes + m * n * (2 * problem.output_bytes + 4)
     if needed > gpu.card.memory_bytes // 2:
         raise Unsupported(f"{m} x {n} x {k} needs {needed / 2**30:.0f} GiB, over half of this card's memory")
 

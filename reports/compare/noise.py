@@ -7,7 +7,7 @@ from scipy.special import digamma, polygamma
 _PLACE = ["figure", "card"]
 # How much of a host-timed figure follows each of the CPU's paces, before the runs are asked.
 _USUAL_WEIGHTS, _WEIGHT_SPREAD, _SLOPE_SPREAD = {"of_run": 0.65, "of_case": 0.0, "of_stalls": 0.0}, 0.4, 0.6
-# Python's cost for a call that does nothing. No driver can change it, so it measures the host's CPU.
+# Python's cost for a call that does nothing. It calls no driver, so it measures the host's CPU.
 BEST_YARDSTICK, TYPICAL_YARDSTICK = "python_us", "python_median_us"
 YARDSTICK_KINDS = {BEST_YARDSTICK: 1, TYPICAL_YARDSTICK: 2}
 # A yardstick that moves further than this has changed itself, and no longer measures the CPU.

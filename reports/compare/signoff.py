@@ -88,10 +88,10 @@ def limits(comparison: Comparison) -> list[str]:
     if partly:
         lines.append(f"Too noisy in some of their figures: {some(partly, _MOST_NOISY_PROBES)}.")
     if losses := [one for one in comparison.figures if one.verdict == "insensitive" and _is_loss_that_matters(one)]:
-        size, worst = max(((abs(one.change or 0), one) for one in losses), key=lambda pair: pair[0])
+        worst = max(losses, key=lambda one: abs(one.change or 0))
         lines.append(
             f"{counted(len(losses), 'noisy figure')} lost the least change or more, which may be noise. The worst is "
-            f"{worst.probe} {figure_name(worst)}, by {percent(size, '')}. More runs would tell."
+            f"{worst.probe} {figure_name(worst)}, by {percent(abs(worst.change or 0), '')}. More runs would tell."
         )
     if skipped := sorted({gap.probe for gap in comparison.gaps if not gap.blocking}):
         lines.append(f'Left out in whole or in part, as "Not compared" explains: {some(skipped, _MOST_NOISY_PROBES)}.')

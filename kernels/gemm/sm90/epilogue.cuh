@@ -18,8 +18,8 @@ constexpr int WARP_ROWS = 16;
 constexpr int FIRST_STORE_BARRIER = 8;  // the math has the named barriers below it
 
 struct Output {
-  // The first covers the whole 16-byte pieces of each row, and its box is one chunk of StagedEpilogue. Stream-K has
-  // three more, which end where the last row of tiles starts (bit 0 of the index), the last column (bit 1), or both.
+  // The first covers the whole 16-byte pieces of each row, and its box is one chunk of StagedEpilogue. Tiles that
+  // must not overlap have three more, which end at the last row of tiles (bit 0), the last column (bit 1), or both.
   TensorMap maps[OUTPUT_MAPS];
   void* data;
   long long pitch;  // elements

@@ -63,7 +63,7 @@ def _suits(problem: Problem, target: Target, design: Design) -> bool:
         return True
     waves = ceil_div(m, tile_m) * ceil_div(n, tile_n) / target.sm_count
     # Rows that straddle cache lines are slow to load, so a large product must share its loads.
-    if problem.k * problem.element_bytes % STAGE_ROW_BYTES and waves > 1 and design.patch_blocks == 1:
+    if problem.k_bytes % STAGE_ROW_BYTES and waves > 1 and design.patch_blocks == 1:
         return False
     return waves <= (2 if tile_m * tile_n <= 64 * 64 else _MOST_WAVES_OF_SMALL_TILES) or tile_m * tile_n >= 128 * 128
 

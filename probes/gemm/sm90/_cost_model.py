@@ -34,7 +34,7 @@ def traits(problem: Problem, design: Design, target: Target, is_cold: bool) -> d
     return {
         "m": m,
         "n": n,
-        "k_bytes": problem.k * problem.element_bytes,
+        "k_bytes": problem.k_bytes,
         "c_bytes": m * n * problem.output_bytes,
         "c_pitch": problem.n * problem.output_bytes,
         "is_cold": is_cold,

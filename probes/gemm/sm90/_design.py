@@ -29,7 +29,7 @@ _EPILOGUES = {"direct": "DirectEpilogue", "staged": "StagedEpilogue", "deferred"
 
 def may_stream(problem: Problem) -> bool:
     """Whether a few tokens meet large weights. Only then is a kernel built with the settings for streaming them."""
-    return problem.m <= 1024 and problem.n * problem.k * problem.element_bytes >= 16 << 20
+    return problem.m <= 1024 and problem.n * problem.k_bytes >= 16 << 20
 
 
 @dataclass(frozen=True)
@@ -176,7 +176,7 @@ class Design:
     def tiling(self, problem: Problem) -> Tiling:
         m, n = self.sides(problem)
         rows, columns = ceil_div(m, self.tile_m * self.cluster_m), ceil_div(n, self.tile_n * self.cluster_n)
-        steps = ceil_div(problem.k * problem.element_bytes, STAGE_ROW_BYTES)
+        steps = ceil_div(problem.k_bytes, STAGE_ROW_BYTES)
         splits = 1 if self.summing == "stream" else self.splits
         return Tiling(rows, columns, self.band, steps, splits, self.band > 1 and self.neighbours_share_a)
 
@@ -221,17 +221,21 @@ class Design:
         one, tiling = self._stage_bytes(problem), self.tiling(problem)
         fitting = min(self.stages, (room - CONTROL_BYTES - self._bytes_after_ring(problem)) // one)
         waves = ceil_div(tiling.patches * self.patch_blocks, target.sm_count)
-        slots = round_up(self.consumer_warps, self.splits) if self.sums_in("cluster") and not self.parts_apart else 0
-        fewest = ceil_div(slots * WARP_ROWS * self.tile_n * 4, one)  # a cluster's FP32 parts go where the ring was
+        parts_replace_ring = self.sums_in("cluster") and not self.parts_apart
+        fewest = ceil_div(self._parts_bytes(), one) if parts_replace_ring else 0
         useful = max(2, fewest, waves * ceil_div(tiling.steps, tiling.splits))
         return min(useful, fitting) if fitting >= fewest else 0
 
     def _stage_bytes(self, problem: Problem) -> int:
         return (self.a_rows(problem) + self.tile_n) * STAGE_ROW_BYTES
 
+    def _parts_bytes(self) -> int:
+        """The FP32 parts that one block of a cluster collects."""
+        return round_up(self.consumer_warps, self.splits) * WARP_ROWS * self.tile_n * 4
+
     def _bytes_after_ring(self, problem: Problem) -> int:
         staging = 0 if self.epilogue == "direct" else self.consumer_warps * self.staging
-        staging += self.parts_apart * round_up(self.consumer_warps, self.splits) * WARP_ROWS * self.tile_n * 4
+        staging += self._parts_bytes() if self.parts_apart else 0
         # The math reads a whole tile of the last stage.
         return max(staging, (self.tile_m - self.a_rows(problem)) * STAGE_ROW_BYTES)
 

@@ -18,17 +18,17 @@ _STAGES_FOR_PAIRS = 8  # waiting for two at once starves a shorter ring
 
 
 def with_settings(problem: Problem, target: Target, design: Design, is_cold: bool) -> Design:
-    tiling, row_bytes = design.tiling(problem), problem.k * problem.element_bytes
-    exceeds_l2 = (problem.m + problem.n) * row_bytes > _KEPT_BYTES
+    tiling = design.tiling(problem)
+    exceeds_l2 = (problem.m + problem.n) * problem.k_bytes > _KEPT_BYTES
     has_waves = tiling.rows * tiling.columns >= 2 * slots(design, target)
     is_read_once = (tiling.columns if design.swapped else tiling.rows) == 1
-    comes_from_dram = is_cold or problem.n * row_bytes > 2 * _KEPT_BYTES
+    comes_from_dram = is_cold or problem.n * problem.k_bytes > 2 * _KEPT_BYTES
     design = replace(
         design,
         even_waves=design.splits == 1,
         turns_back=exceeds_l2 and has_waves and has_plain_rows(problem),
         # Zeros draw less power than an overlap that is multiplied twice, and a long step hides their slow filling.
-        pulled_in=not design.is_large or row_bytes % STAGE_ROW_BYTES > 0,
+        pulled_in=not design.is_large or problem.k_bytes % STAGE_ROW_BYTES > 0,
         streams_weights=may_stream(problem) and is_read_once and comes_from_dram,
     )
     return replace(design, band=_best_band(problem, target, design))
