@@ -112,6 +112,9 @@ class Matrix:
     def part(self, first_row: int, rows: int) -> "Matrix":
         return Matrix(self.storage[first_row : first_row + rows], self.dtype, rows, self.columns)
 
+    def copy(self) -> "Matrix":
+        return replace(self, storage=self.storage.copy())
+
     @property
     def pitch(self) -> int:
         return int(self.storage.shape[1])
@@ -175,6 +178,7 @@ class Operands:
         self.problem = Problem(a.dtype, a.rows, b.rows // len(self.sizes), a.columns)
         self.reference = blank(gpu, "tf32", a.rows, self.problem.n)
         self.weights = [b]  # copies of B, which launches take in turn
+        self._apart: list[Matrix] = []
         for group in self.groups(self.reference):
             blocks = ceil_div(group[0].rows, 64) * ceil_div(self.problem.n, 64)
             gpu.launch(_REFERENCE, blocks, (16, 16), *(matrix.argument for matrix in group))()
@@ -194,8 +198,13 @@ class Operands:
         if copies > _MOST_COPIES:
             least = _COLD_OVER_L2 * self._gpu.card.l2_bytes // _MOST_COPIES >> 10
             raise Unsupported(f"cold weights need a B of {least} KiB or more on this card")
-        cold.weights = [b, *(replace(b, storage=b.storage.copy()) for _ in range(copies - 1))]
+        cold.weights, cold._apart = [b, *(b.copy() for _ in range(copies - 1))], []
         return cold
+
+    def weights_apart(self) -> list[Matrix]:
+        """Other copies, for loads that L2 evicts first. They would spare the lines that a rival left, and hit them."""
+        self._apart = self._apart or [one.copy() for one in self.weights]
+        return self._apart
 
     def check(self, c: Matrix, what: str = "C", *, slack: float = 0) -> None:
         """Every element is the rounded product, give or take the error of summing in FP32 and `slack`."""
@@ -218,7 +227,7 @@ class Operands:
 
 
 def require_memory(gpu: Gpu, problem: Problem, groups: int = 1) -> None:
-    """Counts the inputs, our C, cuBLAS's C and the reference. The other half holds a cold B and further rivals' Cs."""
+    """Counts the inputs, our C, cuBLAS's C and the reference. The other half holds copies of B and more rivals' Cs."""
     m, n, k = problem.m, problem.n, problem.k
     needed = (m + groups * n) * problem.k_bytes + m * n * (2 * problem.output_bytes + 4)
     if needed > gpu.card.memory_bytes // 2:

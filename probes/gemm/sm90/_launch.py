@@ -70,7 +70,7 @@ class OurGemm:
             )
             return (lambda: [one() for one in (multiply, *after)]) if after else multiply
 
-        self.steps = [step(weights) for weights in operands.weights]
+        self.steps = [step(one) for one in (operands.weights_apart() if design.streams_weights else operands.weights)]
 
     def check(self) -> None:
         self._operands.check_with_guards(self.c)

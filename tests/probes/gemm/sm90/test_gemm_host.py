@@ -203,6 +203,26 @@ def test_cold_weights_are_copies_that_exceed_l2_several_times():
         Operands(gpu, warm.a, warm.a).with_cold_weights()
 
 
+@pytest.mark.parametrize("is_cold", [False, True])
+def test_streamed_weights_are_copies_that_no_other_contender_leaves_in_l2(monkeypatch, is_cold):
+    gpu, read = StandInGpu(CARDS[0]), []
+    monkeypatch.setattr(_launch, "_input_map", lambda matrix, rows: read.append(matrix))
+    operands = Operands(gpu, normal(gpu, "bf16", 8, 4096, 0), normal(gpu, "bf16", 2048, 4096, 1))
+    operands.weights_apart()
+    operands = operands.with_cold_weights() if is_cold else operands
+
+    def weights_read(design):
+        read.clear()
+        with stand_in_libraries() as libraries:
+            libraries.gpu = gpu
+            _launch.OurGemm(gpu, design, operands)
+        return {one.address for one in read} - {operands.a.address}
+
+    plain, streamed = (weights_read(Design(64, 64, streams_weights=streams)) for streams in (False, True))
+    assert plain == {one.address for one in operands.weights}
+    assert len(streamed - plain) == len(plain)
+
+
 @pytest.mark.parametrize(("heuristic", "best"), [(3.0, 3.0), (5.0, 4.0)])
 def test_the_strongest_rival_is_the_faster_of_the_default_and_the_heuristic(heuristic, best):
     with stand_in_libraries() as libraries:
