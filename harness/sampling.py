@@ -1,14 +1,13 @@
 """Takes samples until their median is precise, and keeps only those that had the card to themselves."""
 
 import itertools
-import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gpuprobe.harness import stats
+from gpuprobe.harness.cores import core_by_core
 from gpuprobe.harness.records import Launched, TimerKind, Timing
 from gpuprobe.harness.sharing import CardShared, Sentry, Watch
 from gpuprobe.harness.spec import Timer
@@ -16,8 +15,6 @@ from gpuprobe.harness.spec import Timer
 MOST_SAMPLES = 200
 ATTEMPTS = 3
 _PAUSE_SECONDS = 0.05
-_MOST_CORES = 16
-_TURNS_A_CORE, _SECONDS_A_CORE = 3, 0.002  # at the least: the first turns find the core's caches cold
 _MOST_SAMPLES_ON_EVERY_CORE = 600
 
 
@@ -95,11 +92,11 @@ def _attempt(samplers: Samplers, timer: Timer, sentry: Sentry, clock: Clock) -> 
     while clock.now() < held_until:
         for sampler in samplers.by_name.values():
             sampler()
-    warm_up = collect(stats.has_settled, 1, timer.deadline / 2, range(MOST_SAMPLES))
-    if timer.every_core:
-        with _core_by_core(clock) as turns:
+    if timer.every_core:  # which needs no warm-up, since every move to another core starts cold
+        with core_by_core(clock.now) as turns:
             taken = collect(None, 3, timer.deadline, itertools.islice(turns, _MOST_SAMPLES_ON_EVERY_CORE))
     else:
+        warm_up = collect(stats.has_settled, 1, timer.deadline / 2, range(MOST_SAMPLES))
         settled = all(stats.has_settled([sample.seconds for sample in samples]) for samples in warm_up.values())
         kept = {name: samples[-stats.SETTLE_WINDOW :] for name, samples in warm_up.items() if settled}
         taken = collect(stats.is_precise, 3, timer.deadline, range(MOST_SAMPLES - stats.SETTLE_WINDOW), kept)
@@ -114,22 +111,3 @@ def _attempt(samplers: Samplers, timer: Timer, sentry: Sentry, clock: Clock) -> 
         )
         for name, samples in taken.items()
     }
-
-
-@contextmanager
-def _core_by_core(clock: Clock) -> Iterator[Iterator[None]]:
-    """Each step of the iterator is a turn. Cores differ in speed, and a process tends to stay on one."""
-    allowed = os.sched_getaffinity(0)
-
-    def turns() -> Iterator[None]:
-        for core in itertools.cycle(sorted(allowed)[:: max(1, len(allowed) // _MOST_CORES)]):
-            os.sched_setaffinity(0, {core})
-            leave = clock.now() + _SECONDS_A_CORE
-            yield from [None] * _TURNS_A_CORE
-            while clock.now() < leave:
-                yield
-
-    try:
-        yield turns()
-    finally:
-        os.sched_setaffinity(0, allowed)

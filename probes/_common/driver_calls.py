@@ -18,7 +18,7 @@ from typing import Any
 from gpuprobe.harness.spec import CudaError, Definition, Figures, Step, Timed, Timer, Trial, cu
 
 HOST_LEAST_CHANGE = 0.10
-_EVERY_CORE = Timer(host=True, every_core=True, deadline=0.12)
+_EVERY_CORE = Timer(host=True, every_core=True, deadline=0.14)
 
 
 @functools.cache

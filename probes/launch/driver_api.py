@@ -10,8 +10,8 @@ The process holds other small allocations, as real ones do, so a small `alloc` n
 The calls go through ctypes. The cost of passing the same arguments to an idle C function is measured in turn,
 taken out and shown.
 
-`host_us` is the 2% quantile of samples taken on each CPU core in turn, which is what a call costs when nothing
-disturbs it. `host_median_us` is their median, which also shows stalls.
+Samples are taken on each CPU core in turn, passing over those that other work is slowing. `host_us` is their 2%
+quantile, which is what a call costs when nothing disturbs it. `host_median_us` is their median, and also shows stalls.
 """
 
 import ctypes

@@ -9,8 +9,8 @@ in turn, taken out and shown. `span=device` is the GPU's time for each of many o
 queued behind a spinning kernel, between two events, before the first can start. Those launches each add to a
 counter of their own, so that no one address's place in L2 sets the figure.
 
-`host_us` is the 2% quantile of samples taken on each CPU core in turn, which is what a call costs when nothing
-disturbs it. `host_median_us` is their median, which also shows stalls.
+Samples are taken on each CPU core in turn, passing over those that other work is slowing. `host_us` is their 2%
+quantile, which is what a call costs when nothing disturbs it. `host_median_us` is their median, and also shows stalls.
 """
 
 import ctypes

@@ -8,8 +8,9 @@ memory starts on a 2 MiB boundary, in huge pages where the system grants them, a
 `memory=peer` copies to and from the first other card that this one can reach, and opens a context on it. With one
 card it is unsupported. The peer cases have never run on real hardware.
 
-`host_us` and `gb_per_s` come from the 2% quantile of samples taken on each CPU core in turn, so they are those of
-an undisturbed copy from the best core tried. `host_median_us` is the median, which also shows stalls.
+Samples are taken on each CPU core in turn, passing over those that other work is slowing. `host_us` and `gb_per_s`
+come from their 2% quantile, so they are those of an undisturbed copy from the best core tried. `host_median_us` is
+their median, and also shows stalls.
 """
 
 import ctypes

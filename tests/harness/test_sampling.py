@@ -6,7 +6,7 @@ from contextlib import suppress
 import numpy as np
 import pytest
 
-from gpuprobe.harness import stats
+from gpuprobe.harness import cores, stats
 from gpuprobe.harness.sampling import Clock, Sample, Samplers, sample_until_precise
 from gpuprobe.harness.sharing import CardShared, Gaps
 from gpuprobe.harness.spec import Timer
@@ -80,8 +80,51 @@ def test_host_calls_visit_every_core_and_the_thread_is_set_free_again():
         return Sample(2e-4)
 
     sample_until_precise(Samplers({"": sample}), Timer(host=True, every_core=True), Gaps, time.clock)
-    assert len({cores for cores in visited if len(cores) == 1}) >= min(len(allowed), 16)
+    assert len({pinned for pinned in visited if len(pinned) == 1}) >= min(len(allowed), 16)
     assert os.sched_getaffinity(0) == allowed
+
+
+class SharedHost(ScriptedTime):
+    """Sixteen cores. Work takes twice as long on those that `is_shared` names at the time."""
+
+    def __init__(self, monkeypatch, is_shared):
+        super().__init__()
+        self.pinned, self.is_shared, self.sampled = set(range(16)), is_shared, []
+        monkeypatch.setattr(os, "sched_getaffinity", lambda _: self.pinned)
+        monkeypatch.setattr(os, "sched_setaffinity", self.move)
+        monkeypatch.setattr(cores, "_spin", lambda: self.work(5e-6))
+
+    def move(self, _, allowed):
+        self.pinned = allowed
+        self.advance(5e-5)
+
+    def work(self, seconds):
+        self.advance(taken := seconds * (1 + self.is_shared(min(self.pinned), self.seconds)))
+        return taken
+
+    def time(self):
+        def sample():
+            self.sampled.append(min(self.pinned))
+            return Sample(self.work(2e-4))
+
+        return sample_until_precise(Samplers({"": sample}), Timer(host=True, every_core=True), Gaps, self.clock)[""]
+
+
+@pytest.mark.parametrize(
+    "is_shared",
+    [lambda core, now: core != 11, lambda core, now: core != int(now / 0.02) * 5 % 16],
+    ids=["one-free-core", "it-moves"],
+)
+def test_host_calls_are_timed_on_the_cores_that_other_work_leaves_free(monkeypatch, is_shared):
+    timing = SharedHost(monkeypatch, is_shared).time()
+    assert timing.p90 == 2e-4
+    assert len(timing.samples) >= 500
+
+
+def test_a_host_whose_cores_all_become_shared_is_still_timed_on_each_of_them(monkeypatch):
+    host = SharedHost(monkeypatch, lambda core, now: now > 1e-4)
+    assert host.time().median == 4e-4
+    assert len(set(host.sampled)) == 16
 
 
 class SharedCard(ScriptedTime):
