@@ -1,15 +1,17 @@
 """Moves a thread that times the host from core to core, and keeps it off those that other work shares."""
 
 import itertools
+import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 _MOST_CORES = 16
 _TURNS_A_CORE, _SECONDS_A_CORE = 3, 0.002  # at the least: the first turns find the core's caches cold
-_SHARED_PACE = 1.25  # a busy sibling hyperthread makes a core 1.5 to 2 times as slow, and a step of its clock 4%
-_LAPS_OF_A_SEARCH = 2
-_STAY_OVER_SEARCH = 4  # where free cores are scarce, finding one must not take most of the time
+_SHARED_PACE = 1.25  # a busy sibling hyperthread makes a core 1.4 to 2 times as slow, and a step of its clock 4%
+_LAPS_OF_A_SURVEY, _LAPS_OF_A_SEARCH = 16, 2
+_STAY_OVER_SEARCH = 8  # where free cores are scarce, finding one must not take most of the time
+_LEAST_FREE_SHARE, _MOST_OVERTIME = 1 / 3, 3  # both of the time asked for
 
 
 def _spin() -> None:
@@ -17,42 +19,48 @@ def _spin() -> None:
     sum(range(400))
 
 
-@contextmanager
-def core_by_core(now: Callable[[], float]) -> Iterator[Iterator[None]]:
-    """Each step of the iterator is a turn. Cores differ in speed, and a process tends to stay on one."""
-    allowed = os.sched_getaffinity(0)
-    cores = sorted(allowed)[:: max(1, len(allowed) // _MOST_CORES)]
-    best = float("inf")
+class Cores:
+    """Cores differ in speed, and a process tends to stay on one. A core is free if it is near the best pace seen."""
 
-    def seconds_to_spin() -> float:
-        start = now()
-        _spin()
-        return now() - start
+    def __init__(self, now: Callable[[], float]) -> None:
+        self._now, self._best_pace = now, math.inf
 
-    def is_free() -> bool:
-        nonlocal best
-        pace = min(seconds_to_spin() for _ in range(3))
-        best = min(best, pace)
-        return pace <= _SHARED_PACE * best
+    @contextmanager
+    def in_turn(self, seconds: float) -> Iterator[Iterator[None]]:
+        """Each step of the iterator is a turn. It goes on for longer if too little of the time was on free cores."""
+        allowed = os.sched_getaffinity(0)
+        try:
+            yield self._turns(sorted(allowed)[:: max(1, len(allowed) // _MOST_CORES)], seconds)
+        finally:
+            os.sched_setaffinity(0, allowed)
 
-    def moved_to_a_free_one(core: int) -> bool:
-        os.sched_setaffinity(0, {core})
-        return is_free()
-
-    def turns() -> Iterator[None]:
-        for core in cores:  # to learn the pace of a free one
-            moved_to_a_free_one(core)
-        ring = itertools.cycle(cores)
-        while True:
+    def _turns(self, cores: Sequence[int], seconds: float) -> Iterator[None]:
+        now, ring = self._now, itertools.cycle(cores)
+        if self._best_pace == math.inf:
+            for core in itertools.islice(ring, _LAPS_OF_A_SURVEY * len(cores)):
+                self._move_and_try(core)
+        start, on_free_cores = now(), 0.0
+        while now() - start < seconds * (_MOST_OVERTIME if on_free_cores < _LEAST_FREE_SHARE * seconds else 1):
             began = now()
             # If none is free, it settles for the last. The odd step makes that another one each time.
-            any(map(moved_to_a_free_one, itertools.islice(ring, _LAPS_OF_A_SEARCH * len(cores) + 1)))
-            leave = now() + max(_SECONDS_A_CORE, _STAY_OVER_SEARCH * (now() - began))
+            found = any(map(self._move_and_try, itertools.islice(ring, _LAPS_OF_A_SEARCH * len(cores) + 1)))
+            arrived = now()
+            leave = arrived + max(_SECONDS_A_CORE, _STAY_OVER_SEARCH * (arrived - began))
             yield from [None] * _TURNS_A_CORE
-            while now() < leave and is_free():
+            while now() < leave and self._is_free():
                 yield
+            on_free_cores += found * (now() - arrived)
 
-    try:
-        yield turns()
-    finally:
-        os.sched_setaffinity(0, allowed)
+    def _move_and_try(self, core: int) -> bool:
+        os.sched_setaffinity(0, {core})
+        return self._is_free()
+
+    def _is_free(self) -> bool:
+        pace = min(self._seconds_to_spin() for _ in range(3))
+        self._best_pace = min(self._best_pace, pace)
+        return pace <= _SHARED_PACE * self._best_pace
+
+    def _seconds_to_spin(self) -> float:
+        start = self._now()
+        _spin()
+        return self._now() - start

@@ -1,13 +1,15 @@
 """Takes samples until their median is precise, and keeps only those that had the card to themselves."""
 
+import functools
 import itertools
+import math
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gpuprobe.harness import stats
-from gpuprobe.harness.cores import core_by_core
+from gpuprobe.harness.cores import Cores
 from gpuprobe.harness.records import Launched, TimerKind, Timing
 from gpuprobe.harness.sharing import CardShared, Sentry, Watch
 from gpuprobe.harness.spec import Timer
@@ -42,6 +44,11 @@ class Samplers:
 class Clock:
     now: Callable[[], float] = time.perf_counter
     sleep: Callable[[float], None] = time.sleep
+
+    @functools.cached_property
+    def cores(self) -> Cores:
+        """Kept from case to case, since on a busy host one case may never meet a free core."""
+        return Cores(self.now)
 
 
 HOST_CLOCK = Clock()
@@ -93,8 +100,8 @@ def _attempt(samplers: Samplers, timer: Timer, sentry: Sentry, clock: Clock) -> 
         for sampler in samplers.by_name.values():
             sampler()
     if timer.every_core:  # which needs no warm-up, since every move to another core starts cold
-        with core_by_core(clock.now) as turns:
-            taken = collect(None, 3, timer.deadline, itertools.islice(turns, _MOST_SAMPLES_ON_EVERY_CORE))
+        with clock.cores.in_turn(timer.deadline) as turns:
+            taken = collect(None, 3, math.inf, itertools.islice(turns, _MOST_SAMPLES_ON_EVERY_CORE))
     else:
         warm_up = collect(stats.has_settled, 1, timer.deadline / 2, range(MOST_SAMPLES))
         settled = all(stats.has_settled([sample.seconds for sample in samples]) for samples in warm_up.values())

@@ -125,6 +125,15 @@ def test_a_host_whose_cores_all_become_shared_is_still_timed_on_each_of_them(mon
     host = SharedHost(monkeypatch, lambda core, now: now > 1e-4)
     assert host.time().median == 4e-4
     assert len(set(host.sampled)) == 16
+    assert host.seconds < 3.5 * Timer().deadline
+
+
+def test_a_case_that_meets_no_free_core_by_its_deadline_waits_for_one(monkeypatch):
+    busy_until = 0.0
+    host = SharedHost(monkeypatch, lambda core, now: now < busy_until)
+    assert host.time().median == 2e-4
+    busy_until = host.seconds + 1.5 * Timer().deadline
+    assert host.time().p10 == 2e-4
 
 
 class SharedCard(ScriptedTime):
