@@ -37,6 +37,7 @@ class WorkerSupply:
         self._backend, self._expected = backend, expected
         self._spares: deque[Worker] = deque()
         self._current: Worker | None = None
+        self.served: list[str] = []  # the probes that the current worker has measured
         stack.callback(self._stop_all)
 
     def take(self, *, quietly: bool) -> Worker:
@@ -55,7 +56,7 @@ class WorkerSupply:
     def retire(self) -> None:
         if self._current:
             self._current.stop()
-        self._current = None
+        self._current, self.served = None, []
 
     def _top_up(self, count: int) -> None:
         while len(self._spares) < count:

@@ -62,6 +62,7 @@ class Runner:
             bundle = worker.receive(BUILD_DEADLINE)
             worker.go_on()
             if not run_id:
+                bundle["software"]["earlier_probes"] = list(workers.served)
                 info = self._info(request, bundle)
                 self.store.start_run(Run(info, description, bundle))
                 run_id = info.id
@@ -77,6 +78,7 @@ class Runner:
                     self.warn(outcome.warning)
                 done.append(outcome.case)
                 on_case(probe.name, outcome.case)
+            workers.served.append(probe.name)
             if not keep_worker or any(case.status == "failed" for case in done) or not _tidies_up(worker):
                 workers.retire()
         findings = probe.findings_by_id(done)

@@ -10,7 +10,7 @@ from gpuprobe.harness.records import Case, KernelRecord, Launched, RunInfo, axis
 
 FRAMEWORKS = {"torch": "PyTorch", "triton": "Triton"}
 _OPCODES_SHOWN = 5
-_KERNELS_SHOWN = 3
+_KERNELS_SHOWN = _PROBES_SHOWN = 3
 _LONGEST_KERNEL_NAME = 80
 _TIMERS = {"": "CUDA events", "activity": "CUPTI activity records", "host": "the CPU's clock"}
 _CARD_SETTINGS = {"vbios": "VBIOS", "ecc_enabled": "ECC", "mig_enabled": "MIG"}
@@ -121,6 +121,18 @@ class Evidence:
         """An idle card may slow its link down, so this is a hint and never a cause."""
         return joined(*(self.highest(key, name) for key, name in _LINK_IN_USE.items()))
 
+    def earlier_probes(self) -> str:
+        """What they allocated can decide where this one's buffers lie. Only a hint, since few figures care."""
+        sides = [
+            [set(names) for names in side.software("earlier_probes") if names is not None]
+            for side in (self.base, self.new)
+        ]
+        if not all(sides):
+            return ""
+        only = [sorted(set.intersection(*own).difference(*other)) for own, other in (sides, sides[::-1])]
+        before, after = (some(names, _PROBES_SHOWN) or "no other" for names in only)
+        return f"probes that ran earlier in its process: {before} -> {after}" if any(only) else ""
+
     def hints(self) -> str:
         limit, default = self.new.highest("power_limit_w"), self.new.highest("power_limit_default_w")
         lowered = limit and default and limit < default
@@ -129,6 +141,7 @@ class Evidence:
             self.link_in_use(),
             self.highest("ecc_corrected", "corrected ECC errors"),
             self.power(),
+            self.earlier_probes(),
             f"the power limit is {limit:g} W of the default {default:g} W" if lowered else "",
         )
 

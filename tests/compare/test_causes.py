@@ -52,6 +52,25 @@ def test_a_loss_on_one_card(cli, after, cause, evidence):
     assert evidence in change["evidence"]
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "hint"),
+    [
+        ([["dsmem", "gemm"]] * 5, [["dsmem"]] * 5, "probes that ran earlier in its process: gemm -> no other"),
+        ([[]] * 5, [["gemm"]] * 5, "probes that ran earlier in its process: no other -> gemm"),
+        ([["gemm"]] * 5, [["gemm"]] * 4 + [[]], ""),
+        ([None] * 5, [["gemm"]] * 5, ""),
+    ],
+)
+def test_probes_that_only_one_side_ran_first_are_named(cli, before, after, hint):
+    runs = [
+        repeats(label, rate, jitter=[factor], case=timed(), bundle={"software": {"earlier_probes": earlier}})[0]
+        for label, rate, side in (("before", 100, before), ("after", 90, after))
+        for factor, earlier in zip(JITTER, side, strict=True)
+    ]
+    (change,) = compared(cli, *runs)[1]["changes"]
+    assert (change["cause"], change["evidence"].partition("same clock")[2].lstrip("; ")) == ("driver", hint)
+
+
 def test_new_machine_code_is_reported_even_when_nothing_moved(cli):
     code, found = compared(cli, *repeats("before", case=timed()), *repeats("after", case=timed(RECOMPILED)))
     assert (code, found["recompiled_cases"], found["new"]["compilers"]) == (0, 1, ["NVRTC 13.1"])

@@ -117,7 +117,7 @@ def test_the_timed_cubin_and_its_source_are_stored():
         (["dsmem", "tmem"], True, [0, 1]),
     ],
 )
-def test_a_worker_is_shared_only_where_no_probe_can_affect_the_next(names, with_counters, groups):
+def test_a_worker_is_shared_only_by_probes_that_need_no_process_of_their_own(names, with_counters, groups):
     requests = [Request(load_probe(name), []) for name in names]
     assert sharing_groups(requests, with_counters=with_counters) == groups
 
@@ -129,6 +129,7 @@ def test_a_shared_worker_serves_the_next_probe_unless_a_case_failed(monkeypatch)
     runs = list(runner().run(requests))
     first, second, third = (run.cases[0].figures["pid"] for run in runs)
     assert first == second != third
+    assert [run.bundle["software"]["earlier_probes"] for run in runs] == [[], ["mishaps"], []]
     assert [run.info.finished for run in runs] == [True] * 3
     assert not processes_in(Path.cwd())
 
