@@ -92,7 +92,7 @@ class Timer:
     rest: float = 0.0  # idle this long before each sample, for a burst figure
     deadline: float = 0.25  # stop sampling after this long, and mark the case noisy if its median is not yet precise
     host: bool = False  # time the step on the CPU; a step that returns a float has timed itself, in seconds
-    every_core: bool = False  # with `host`: sample until the deadline, in turn on each core that other work leaves free
+    every_core: bool = False  # with `host`: sample in turn on each free core, and past the deadline if few are free
     energy: bool = False  # run the step until the card's power is steady, and measure its energy; takes about 0.4 s
 
 
