@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from gpuprobe.harness.errors import GpuprobeError
 from tests.benchmarks.gemm import fit, sweep, table
 
 parser = argparse.ArgumentParser(prog="python -m tests.benchmarks.gemm", description=__doc__)
@@ -19,9 +20,12 @@ sweeping.add_argument("--out", type=Path, default=fit.TIMINGS)
 
 if __name__ == "__main__":
     args = parser.parse_args()
-    if args.command == "table":
-        print(table.table(table.measured(args.seed, args.shapes, args.cache, args.db)))
-    elif args.command == "sweep":
-        sweep.sweep(args.seed, args.shapes, args.out)
-    else:
-        fit.refit()
+    try:
+        if args.command == "table":
+            print(table.table(table.measured(args.seed, args.shapes, args.cache, args.db)))
+        elif args.command == "sweep":
+            sweep.sweep(args.seed, args.shapes, args.out)
+        else:
+            fit.refit()
+    except GpuprobeError as error:
+        parser.exit(error.exit_code, f"error: {error}\n")
