@@ -2,9 +2,8 @@
 
 import functools
 import itertools
-import math
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -79,18 +78,18 @@ def _attempt(samplers: Samplers, timer: Timer, sentry: Sentry, clock: Clock) -> 
                 return samples
 
     def collect(
-        enough: Callable[[Sequence[float]], bool] | None,
+        enough: Callable[[Sequence[float]], bool],
         fewest: int,
         seconds: float,
-        turns: Iterable[object],
+        most: int,
         kept: Mapping[str, Sequence[Sample]] = {},
     ) -> dict[str, list[Sample]]:
         taken = {name: list(kept.get(name, ())) for name in samplers.by_name}
         deadline = clock.now() + seconds
-        for count, _ in enumerate(turns, start=1):
+        for count in range(1, most + 1):
             for name, sample in turn().items():
                 taken[name].append(sample)
-            done = enough and all(enough([sample.seconds for sample in samples]) for samples in taken.values())
+            done = all(enough([sample.seconds for sample in samples]) for samples in taken.values())
             if done or (count >= fewest and clock.now() >= deadline):
                 break
         return taken
@@ -101,12 +100,13 @@ def _attempt(samplers: Samplers, timer: Timer, sentry: Sentry, clock: Clock) -> 
             sampler()
     if timer.every_core:  # which needs no warm-up, since every move to another core starts cold
         with clock.cores.in_turn(timer.deadline) as turns:
-            taken = collect(None, 3, math.inf, itertools.islice(turns, _MOST_SAMPLES_ON_EVERY_CORE))
+            each_turn = [turn() for _ in itertools.islice(turns, _MOST_SAMPLES_ON_EVERY_CORE)]
+        taken = {name: [samples[name] for samples in each_turn] for name in samplers.by_name}
     else:
-        warm_up = collect(stats.has_settled, 1, timer.deadline / 2, range(MOST_SAMPLES))
+        warm_up = collect(stats.has_settled, 1, timer.deadline / 2, MOST_SAMPLES)
         settled = all(stats.has_settled([sample.seconds for sample in samples]) for samples in warm_up.values())
         kept = {name: samples[-stats.SETTLE_WINDOW :] for name, samples in warm_up.items() if settled}
-        taken = collect(stats.is_precise, 3, timer.deadline, range(MOST_SAMPLES - stats.SETTLE_WINDOW), kept)
+        taken = collect(stats.is_precise, 3, timer.deadline, MOST_SAMPLES - stats.SETTLE_WINDOW, kept)
     sentry.finish()
     return {
         name: stats.summarise(
