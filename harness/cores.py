@@ -40,7 +40,7 @@ class Cores:
             for core in itertools.islice(ring, _LAPS_OF_A_SURVEY * len(cores)):
                 self._move_and_try(core)
         start, on_free_cores = now(), 0.0
-        while now() - start < seconds * (_MOST_OVERTIME if on_free_cores < _LEAST_FREE_SHARE * seconds else 1):
+        while True:
             began = now()
             # If none is free, it settles for the last. The odd step makes that another one each time.
             found = any(map(self._move_and_try, itertools.islice(ring, _LAPS_OF_A_SEARCH * len(cores) + 1)))
@@ -50,6 +50,8 @@ class Cores:
             while now() < leave and self._is_free():
                 yield
             on_free_cores += found * (now() - arrived)
+            if now() - start >= seconds * (_MOST_OVERTIME if on_free_cores < _LEAST_FREE_SHARE * seconds else 1):
+                return
 
     def _move_and_try(self, core: int) -> bool:
         os.sched_setaffinity(0, {core})

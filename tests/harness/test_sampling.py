@@ -136,6 +136,12 @@ def test_a_case_that_meets_no_free_core_by_its_deadline_waits_for_one(monkeypatc
     assert host.time().p10 == 2e-4
 
 
+def test_host_calls_are_sampled_however_short_the_deadline():
+    timer = Timer(host=True, every_core=True, deadline=0)
+    timing = sample_until_precise(Samplers({"": lambda: Sample(2e-4)}), timer, Gaps, Clock())[""]
+    assert len(timing.samples) >= 3
+
+
 class SharedCard(ScriptedTime):
     """A neighbour takes the first `burst` seconds of every `period`, while it works."""
 
