@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +12,7 @@ from gpuprobe.harness import stats
 from gpuprobe.harness.cores import Cores
 from gpuprobe.harness.records import Launched, TimerKind, Timing
 from gpuprobe.harness.sharing import CardShared, Sentry, Watch
-from gpuprobe.harness.spec import Timer
+from gpuprobe.harness.spec import Step, Timer
 
 MOST_SAMPLES = 200
 ATTEMPTS = 3
@@ -37,6 +38,20 @@ class Samplers:
     timer: TimerKind = ""
     why: str = ""  # why the timer is not the usual one
     launched: Mapping[str, tuple[Launched, ...]] = field(default_factory=dict)
+    lap: int = 0  # with `Timer.each_step`: the samples that it takes to meet every step
+
+
+def each_in_turn(steps: Sequence[Step], samplers: Sequence[Sampler], *, warm: bool) -> Sampler:
+    """Each sample is of the next step. With `warm` that step first runs untimed, so that the caches hold its data."""
+    ring = itertools.cycle(zip(steps, samplers, strict=True))
+
+    def sample() -> Sample:
+        step, sampler = next(ring)
+        if warm:
+            step()
+        return sampler()
+
+    return sample
 
 
 @dataclass(frozen=True)
@@ -94,14 +109,18 @@ def _attempt(samplers: Samplers, timer: Timer, sentry: Sentry, clock: Clock) -> 
                 break
         return taken
 
+    def by_name(turns: Sequence[Mapping[str, Sample]]) -> dict[str, list[Sample]]:
+        return {name: [samples[name] for samples in turns] for name in samplers.by_name}
+
     held_until = clock.now() + timer.hold
     while clock.now() < held_until:
         for sampler in samplers.by_name.values():
             sampler()
     if timer.every_core:  # which needs no warm-up, since every move to another core starts cold
         with clock.cores.in_turn(timer.deadline) as turns:
-            each_turn = [turn() for _ in itertools.islice(turns, _MOST_SAMPLES_ON_EVERY_CORE)]
-        taken = {name: [samples[name] for samples in each_turn] for name in samplers.by_name}
+            taken = by_name([turn() for _ in itertools.islice(turns, _MOST_SAMPLES_ON_EVERY_CORE)])
+    elif samplers.lap:  # whole laps, so that every step counts alike
+        taken = by_name([turn() for _ in range(samplers.lap * math.ceil(stats.FEWEST_SAMPLES / samplers.lap))])
     else:
         warm_up = collect(stats.has_settled, 1, timer.deadline / 2, MOST_SAMPLES)
         settled = all(stats.has_settled([sample.seconds for sample in samples]) for samples in warm_up.values())

@@ -176,7 +176,8 @@ class CupyGpu:
         self, contenders: Mapping[str, Sequence[Step]], setup: Step | None, timer: Timer
     ) -> AbstractContextManager[Samplers]:
         own_memory = functools.partial(cupy.cuda.using_allocator, cupy.cuda.MemoryPool().malloc)
-        graphs = GraphTimer(self.stream, self._clock_bracket, self._pings, self._preludes(setup, timer), own_memory)
+        preludes = self._preludes(setup, timer)
+        graphs = GraphTimer(self.stream, self._clock_bracket, self._pings, preludes, own_memory, timer.each_step)
         return samplers_for(contenders, graphs, timer.batch, self.watch)
 
     def race(self, contenders: Sequence[Sequence[Step]], turns: int, burst: float) -> list[float]:
@@ -191,7 +192,8 @@ class CupyGpu:
     def count(
         self, steps: Sequence[Step], setup: Step | None, timer: Timer, metrics: Sequence[str]
     ) -> dict[str, float]:
-        before = [*([] if timer.cold else [*filter(None, [setup]), steps[-1]]), *self._preludes(setup, timer)]
+        previous = steps[0 if timer.each_step else -1]
+        before = [*([] if timer.cold else [*filter(None, [setup]), previous]), *self._preludes(setup, timer)]
         return self._counters.collect(metrics, steps[0], lambda: [step() for step in before])
 
     def telemetry(self) -> Telemetry:

@@ -11,7 +11,7 @@ from gpuprobe.harness.driver import cu
 from gpuprobe.harness.errors import one_line
 from gpuprobe.harness.gpu.capture import captured, nodes_so_far
 from gpuprobe.harness.gpu.pings import Pings
-from gpuprobe.harness.sampling import Sample, Sampler
+from gpuprobe.harness.sampling import Sample, Sampler, each_in_turn
 from gpuprobe.harness.spec import Step
 
 MOST_LAUNCHES = 200
@@ -37,18 +37,28 @@ class GraphTimer:
     pings: Pings
     preludes: Sequence[Step]  # run before every launch and outside the timed span, so each launch is timed alone
     own_memory: Callable[[], AbstractContextManager[object]]  # keeps what a step allocates in capture for the graph
+    each_step: bool = False  # as in `Timer`
 
     @contextmanager
     def sampler(self, steps: Sequence[Step], batch_seconds: float, expected: Mapping[int, int]) -> Iterator[Sampler]:
         """`expected` has, by a step's id, the kernels, copies and fills that a plain call of it runs."""
         with ExitStack() as stack:
+
+            def graph(batch: Sequence[Step]) -> Sampler:
+                return stack.enter_context(self._graph(batch, expected))
+
             if self.preludes:
-                yield _averaged([stack.enter_context(self._graph([step], expected)) for step in steps])
+                alone = [graph([step]) for step in steps]
+                yield each_in_turn(steps, alone, warm=False) if self.each_step else _averaged(alone)
                 return
-            one_round = stack.enter_context(self._graph(steps, expected))
-            round_seconds = min(one_round().seconds for _ in range(2)) * len(steps)
-            rounds = min(math.ceil(batch_seconds / round_seconds), MOST_LAUNCHES // len(steps))
-            yield stack.enter_context(self._graph([*steps] * rounds, expected)) if rounds > 1 else one_round
+            together = steps[:1] if self.each_step else steps
+            one_round = graph(together)
+            round_seconds = min(one_round().seconds for _ in range(2)) * len(together)
+            rounds = min(math.ceil(batch_seconds / round_seconds), MOST_LAUNCHES // len(together))
+            if self.each_step:
+                yield each_in_turn(steps, [graph([step] * max(1, rounds)) for step in steps], warm=True)
+            else:
+                yield graph([*steps] * rounds) if rounds > 1 else one_round
 
     @contextmanager
     def _graph(self, batch: Sequence[Step], expected: Mapping[int, int]) -> Iterator[Sampler]:

@@ -11,7 +11,7 @@ from gpuprobe.harness.cupti.library import CuptiError
 from gpuprobe.harness.errors import Untimeable
 from gpuprobe.harness.gpu.graph_timer import MOST_LAUNCHES, GraphTimer, NotCaptured
 from gpuprobe.harness.gpu.launch import Launch
-from gpuprobe.harness.sampling import Sample, Sampler, Samplers
+from gpuprobe.harness.sampling import Sample, Sampler, Samplers, each_in_turn
 from gpuprobe.harness.sharing import BUSY_SHARE, LOOK_SECONDS, Watch
 from gpuprobe.harness.spec import Step
 
@@ -46,7 +46,8 @@ def samplers_for(contenders: Contenders, graphs: GraphTimer, batch_seconds: floa
                 why, trace = str(error), stack.enter_context(_tracing(graphs.stream))
         if why and trace:
             by_name = {name: _activity_sampler(name, steps, seen, trace, graphs) for name, steps in contenders.items()}
-        yield Samplers(by_name, "activity" if why else "", why, launched)
+        lap = math.lcm(*map(len, contenders.values())) if graphs.each_step else 0
+        yield Samplers(by_name, "activity" if why else "", why, launched, lap)
 
 
 def _graph_samplers(
@@ -106,7 +107,12 @@ def _activity_sampler(
             require_same_work([seen.get(id(step), call), call])
         return call.seconds
 
-    return lambda: Sample(statistics.fmean(map(timed, steps)), graphs.bracket.mhz(), len(steps))
+    def mean_of(some: Sequence[Step]) -> Sampler:
+        return lambda: Sample(statistics.fmean(map(timed, some)), graphs.bracket.mhz(), len(some))
+
+    if graphs.each_step:
+        return each_in_turn(steps, [mean_of([step]) for step in steps], warm=not graphs.preludes)
+    return mean_of(steps)
 
 
 @contextmanager

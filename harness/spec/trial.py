@@ -94,6 +94,10 @@ class Timer:
     host: bool = False  # time the step on the CPU; a step that returns a float has timed itself, in seconds
     every_core: bool = False  # with `host`: sample in turn on each free core, and past the deadline if few are free
     energy: bool = False  # run the step until the card's power is steady, and measure its energy; takes about 0.4 s
+    # For the same work at many places in memory: each step is a sample of its own, after an untimed launch of it unless
+    # the timer is cold or there is a setup. Every step is sampled equally often, whatever the deadline, and the time is
+    # the median step's. It has no effect with `host` or `energy`.
+    each_step: bool = False
 
 
 @dataclass(frozen=True)

@@ -107,6 +107,21 @@ def test_steps_take_turns_and_neither_setup_nor_the_flush_is_timed(gpu):
     assert prepared.median == pytest.approx(53e-6, abs=3e-6)
 
 
+@WARM_AND_COLD
+@pytest.mark.parametrize("wrapped", [False, True], ids=["launches", "they-wait"])
+def test_steps_that_are_sampled_one_by_one_give_the_median_step(gpu, cold, wrapped):
+    with gpu.case("", [built(gpu, SPIN)]):
+        watches = [Stopwatch(gpu) for _ in range(9)]
+        lengths = [*range(20_000, 180_000, 20_000), 900_000]
+        steps = [gpu.launch(SPIN, 1, 1, ns, watch.laps) for ns, watch in zip(lengths, watches, strict=True)]
+        if wrapped:
+            steps = [lambda step=step: (step(), gpu.synchronize()) for step in steps]
+        trial = Trial(steps, lambda: all(len(watch.read()) for watch in watches), timer=Timer(cold, each_step=True))
+        timing = measure({}, trial, gpu).timing
+    assert timing.samples == pytest.approx([ns / 1e9 + 3e-6 for ns in lengths], abs=4e-6)
+    assert timing.timer == ("activity" if wrapped else "")
+
+
 def test_a_host_delay_leaves_the_result_unchanged(spin, monkeypatch):
     def delayed(function):
         return lambda *args: (time.sleep(0.0005), function(*args))[1]

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from gpuprobe.harness import cores, stats
-from gpuprobe.harness.sampling import Clock, Sample, Samplers, sample_until_precise
+from gpuprobe.harness.sampling import Clock, Sample, Samplers, each_in_turn, sample_until_precise
 from gpuprobe.harness.sharing import CardShared, Gaps
 from gpuprobe.harness.spec import Timer
 
@@ -63,6 +63,17 @@ def test_rivals_take_turns():
     samplers = {name: lambda name=name: order.append(name) or Sample(1e-3) for name in "ab"}
     sample_until_precise(Samplers(samplers), Timer(), Gaps, ScriptedTime().clock)
     assert "".join(order) == "ab" * (len(order) // 2)
+
+
+@pytest.mark.parametrize(("places", "laps"), [(3, 3), (48, 1)])
+def test_each_place_is_warmed_and_then_sampled_as_often_as_any_other(places, laps):
+    order = []
+    steps = [lambda place=place: order.append(("warm", place)) for place in range(places)]
+    samplers = [lambda place=place: order.append(("time", place)) or Sample(1 + place) for place in range(places)]
+    in_turn = Samplers({"": each_in_turn(steps, samplers, warm=True)}, lap=places)
+    timing = sample_until_precise(in_turn, Timer(each_step=True, deadline=0), Gaps, ScriptedTime().clock)[""]
+    assert order == [(act, place) for place in range(places) for act in ("warm", "time")] * laps
+    assert timing.median == (1 + places) / 2
 
 
 @pytest.mark.parametrize("count", [8, 20, 101])
