@@ -5,9 +5,9 @@ stay in L2, and those cases are timed by events, since an atomic whose result is
 thread ends. The shared cases have 1024 threads and a table on every SM, and are counted in cycles. The compiler cannot
 see that lanes share a cell; where it can, it combines a warp's integer atomics by itself.
 
-Where a line lies in L2 moves its rate, so a sample of the global `row` and `one` patterns is the mean over 8 places,
-and the latency is the mean over 64 lines on the median SM. The values are small integers, so every total is exact in
-any order and must match. `half-atomics` covers fp16 and bf16.
+Where a line lies in L2 moves its rate, by 10% even where each thread has its own cell. So a global sample is the
+mean over 8 places, and the latency is the mean over 64 lines on the median SM. The values are small integers, so every
+total is exact in any order and must match. `half-atomics` covers fp16 and bf16.
 """
 
 from dataclasses import dataclass
@@ -156,9 +156,7 @@ def trial(case: Case, gpu: gp.CaseGpu) -> gp.Trial:
     value = np.arange(len(slots), dtype=np.int32) % 7 + 1  # by cell
     expected = final_cells(case, sharers, value).astype(dtype)[:, None]
     # A table for each block, or one for each place. The spare cells put the places at uneven offsets in their pages.
-    tables = gpu.output(
-        (blocks if shared else PLACES if case.has_few_lines else 1, len(slots) + (0 if shared else 96), width), dtype
-    )
+    tables = gpu.output((blocks if shared else PLACES, len(slots) + (0 if shared else 96), width), dtype)
     fetched = gpu.output(blocks * threads, np.uint32) if case.op == "fetch-add-u32" else None
     given = gpu.upload(slots), gpu.upload(value[slots].astype(dtype).repeat(width)), case.rounds
     watch, atomics = gp.Stopwatch(gpu, blocks), blocks * threads * case.rounds

@@ -8,8 +8,9 @@ With more addresses it grows to 1024 threads an SM and 64 adds each, so that the
 The fan-in kernel is so short that its time is mostly the launch, so its rate is a lower bound.
 
 A few hundred addresses load the slices of L2 unevenly, which moves the rate by 20% from one place in memory to
-another. With 64 or 256 addresses a sample is therefore the mean over 64 places. Scalar fp16 and bf16 use one place:
-their compare-and-swap loops are too slow to repeat, and move by only 4%.
+another, and a few thousand still move it by 5%. A sample is therefore the mean over 64 places with 64 or 256
+addresses, and over 16 with 1,024 or 4,096. Scalar fp16 and bf16 use one place: their compare-and-swap loops are too
+slow to repeat, so their rates can be 10% off that of a typical place.
 
 Rounding depends on the order of the additions, so the timed totals are held only to a statistical bound. The same
 kernel is also run on sparse ones, whose totals are exact in any order and must match.
@@ -26,6 +27,7 @@ from gpuprobe.probes._common.half_types import Variant, lanes_of, number_of, typ
 from gpuprobe.probes._common.number_formats import PRECISION, decode, encode
 
 THREADS, MOST_BLOCKS_PER_SM, MOST_ROUNDS, SPACING = 128, 8, 64, 128
+PLACES = {64: 64, 256: 64, 1024: 16, 4096: 16}  # by addresses
 # Not ATOMS: the packed intrinsics carry a path for shared memory, which a global address never takes.
 ATOMICS = "ATOM.*|ATOMG*|RED.*|REDG*"
 EXACT_COUNT = 2 ** PRECISION["bf16"]  # every format counts this far without rounding
@@ -59,7 +61,7 @@ class Case:
     @property
     def places(self) -> int:
         """How many copies of the totals take turns. At 256 addresses they fill 2 MiB, a whole page."""
-        return 64 if self.addresses in (64, 256) and self.variant not in ("f16", "bf16") else 1
+        return 1 if self.variant in ("f16", "bf16") else PLACES.get(self.addresses, 1)
 
     @property
     def total_format(self) -> str:
@@ -131,7 +133,7 @@ def trial(case: Case, gpu: gp.CaseGpu) -> gp.Trial:
 
     def read() -> NDArray[np.float64]:
         found = gpu.download(totals).reshape(case.places, case.addresses, SPACING)
-        return decode(found, case.total_format)[..., :lanes]
+        return decode(found[..., :4].copy(), case.total_format)[..., :lanes]
 
     def check() -> None:
         gp.expect_close(read()[-1], expected, "totals", atol=bound)  # each launch's setup clears the places before it

@@ -4,11 +4,13 @@ One thread follows pointers round a ring that has one link in each 128-byte line
 a warming lap. Cycles are counted in the kernel. `l1`, `l2` and `dram` are rings well inside each level: 16 KiB,
 an eighth of L2, and 8 times L2. `sweep` takes the ring's size from `kib`, and the cache sizes are read off its
 curve: L1 ends where latency has risen by a quarter and L2 where it has risen by a tenth, and DRAM begins nine
-tenths of the way from L2's latency to its own.
+tenths of the way from L2's latency to its own. From 0.4 to 1.2 times L2's size, latency moves by 5% with the ring's
+place in memory, so there it is the median of 16 rings.
 `l2-fresh` times single loads of lines that other SMs have just written, which shows whether some of L2 is
 further from the SM than the rest.
 """
 
+import statistics
 from dataclasses import dataclass
 from typing import Literal
 
@@ -19,7 +21,8 @@ import gpuprobe.harness.spec as gp
 from gpuprobe.probes._common.pointer_ring import CHASE, CHASE_STAMPED, LINE_BYTES, LINK, STAMPED, Chase, Ring
 
 LEVELS = ("l1", "l2", "dram")
-TIMER = gp.Timer(batch=0.0005, deadline=0.06)
+TIMER, EDGE_TIMER = gp.Timer(batch=0.0005, deadline=0.06), gp.Timer(batch=0, each_step=True)
+EDGE_PLACES = 16
 
 
 @dataclass(frozen=True)
@@ -90,15 +93,21 @@ def trial(case: Case, gpu: gp.CaseGpu) -> gp.Trial:
         raise gp.Unsupported(f"a ring of {size >> 20} MiB is over half of the card's memory")
     if case.level == "l2-fresh":
         return fresh_trial(gpu, size)
-    chase = Chase(gpu, size, trips=127 if case.level in LEVELS else 63)
+    places = EDGE_PLACES if case.level == "sweep" and 0.4 <= size / gpu.card.l2_bytes <= 1.2 else 1
+    chases = [Chase(gpu, size, trips=127 if case.level in LEVELS else 63) for _ in range(places)]
+
+    def check() -> None:
+        for chase in chases:
+            chase.check()
 
     def figures(timed: gp.Timed) -> gp.Figures:
-        cycles = chase.cycles()
+        cycles = statistics.median(chase.cycles() for chase in chases)
         return {"cycles": cycles} | ({"ns": cycles / timed.clock_hz * 1e9} if timed.clock_hz else {})
 
     sizes = {"ring_kib": size, "l2_kib": gpu.card.l2_bytes, "shared_kib": gpu.card.shared_per_sm}
     notes = {name: str(n >> 10) for name, n in sizes.items()}
-    return gp.Trial(chase.step, check=chase.check, figures=figures, timer=TIMER, notes=notes)
+    timer = EDGE_TIMER if places > 1 else TIMER
+    return gp.Trial([chase.step for chase in chases], check=check, figures=figures, timer=timer, notes=notes)
 
 
 def crossing(results: gp.Results, cycles: float) -> tuple[int, int]:

@@ -8,10 +8,13 @@ cluster shares each box by multicast: `gb_per_s` counts it once, and `delivered_
 `latency` is one warp's wait for one box, issue included; a store's ends when `wait_group` returns, which is
 sooner than a trip to L2.
 
-A timed load samples its last box. The same kernel then runs again, and compares every byte of every box in
-shared memory with a plain load. Stores are read back whole. `edges` copies a small tensor with padded rows, in
-boxes that overhang it, and the host compares every byte, inside and outside. A store may run on to the end of a
-row's last 16 bytes, which is reported; anything more fails.
+Where the boxes lie in memory moves L2's bandwidth by up to 10%. So with 16 KiB or more in flight it is the median
+over 48 places, and every latency is the mean over 16.
+
+A timed load samples its last box. The same kernel then runs again at the first place, and compares every byte of
+every box in shared memory with a plain load. Stores are read back whole. `edges` copies a small tensor with padded
+rows, in boxes that overhang it, and the host compares every byte, inside and outside. A store may run on to the end
+of a row's last 16 bytes, which is reported; anything more fails.
 """
 
 from typing import Any

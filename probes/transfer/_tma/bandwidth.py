@@ -7,10 +7,14 @@ from gpuprobe.probes._common.clusters import resident_clusters
 from gpuprobe.probes._common.random_buffer import far_past_l2
 from gpuprobe.probes._common.shared_tiles import UNIT_BYTES
 from gpuprobe.probes.transfer._tma.case import Case
-from gpuprobe.probes.transfer._tma.walk import Walk, expect_matches, largest_read, random_matrix, store_target
+from gpuprobe.probes.transfer._tma.walk import Walk, expect_matches, largest_read, random_matrices, store_targets
 
 MOST_ROUNDS = 384  # of the stages, so that a case bound by latency still ends soon
 L2_VISITS_BYTES = 12 << 20  # for each block
+L2_PLACES, BUSY_L2_BYTES = (
+    48,
+    16 << 10,
+)  # with less in flight on an SM, the place hardly matters
 
 
 def copying_threads(case: Case) -> int:
@@ -60,26 +64,29 @@ def trial(case: Case, gpu: CaseGpu) -> Trial:
         cluster = case.cluster if case.cluster > 1 else 0
         return gpu.kernel(blocks, threads, *walk.arguments(matrix), *args, shared=shared, cluster=cluster)
 
-    def load(*, inspect: bool) -> tuple[Step, Array]:
+    def loads(matrices: list[Array], *, inspect: bool) -> tuple[list[Step], Array]:
         threads = 32 * case.stages if case.by_tma else copying_threads(case)
-        by_warp = gpu.output((blocks, threads // 32), np.uint32)
-        return launch(random_matrix(gpu, walk), threads, case.stage_bytes, int(inspect), by_warp), by_warp
+        by_warp = gpu.output((len(matrices), blocks, threads // 32), np.uint32)
+        args = threads, case.stage_bytes, int(inspect)
+        return [launch(matrix, *args, by_warp[place]) for place, matrix in enumerate(matrices)], by_warp
 
     def delivered(timed: Timed) -> Figures:
         return {"delivered_gb_per_s": timed.gb_per_s(moved * case.cluster).value} if case.direction == "load" else {}
 
+    places = L2_PLACES if case.source == "l2" and case.stages * case.box_bytes >= BUSY_L2_BYTES else 1
     if case.direction == "store":
-        matrix, patterns, check = store_target(gpu, walk, blocks)
-        step = launch(matrix, max(32, copying_threads(case)), patterns)
+        matrices, patterns, check = store_targets(gpu, walk, blocks, places)
+        steps = [launch(matrix, max(32, copying_threads(case)), patterns) for matrix in matrices]
     else:
-        (step, sampled), (inspection, inspected) = load(inspect=False), load(inspect=True)
+        matrices = random_matrices(gpu, walk, places)
+        (steps, sampled), ([inspection], inspected) = loads(matrices, inspect=False), loads(matrices[:1], inspect=True)
 
         def check() -> None:
-            expect_matches(gpu, sampled, sampled.shape[1] * min(32, walk.box_units))
+            expect_matches(gpu, sampled, sampled.shape[-1] * min(32, walk.box_units))
             inspection()
             expect_matches(gpu, inspected, walk.visits * walk.box_units)
 
     cold = (case.direction, case.source) == ("load", "dram") and moved < far_past_l2(gpu.card)
-    timer = Timer(cold=cold, batch=0.001, deadline=0.05)
+    timer = Timer(cold=cold, batch=0.001, deadline=0.05, each_step=places > 1)
     notes = {"in_flight_kib": f"{case.stages * case.box_bytes / 1024:g}", "sms": str(blocks)}
-    return Trial(step, check=check, moved=moved, level=case.source, figures=delivered, timer=timer, notes=notes)
+    return Trial(steps, check=check, moved=moved, level=case.source, figures=delivered, timer=timer, notes=notes)

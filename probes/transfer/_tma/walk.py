@@ -69,24 +69,31 @@ def _random_words(gpu: Gpu) -> Array:
     return gpu.random_words(largest_read(gpu.card) // 4 + 64 * PITCH_BYTES)  # and a last, partial row of boxes
 
 
-def random_matrix(gpu: Gpu, walk: Walk) -> Array:
-    return _random_words(gpu)[: math.prod(walk.matrix_shape)].reshape(walk.matrix_shape)
+def random_matrices(gpu: Gpu, walk: Walk, places: int) -> list[Array]:
+    """One after another in memory; fewer if the card is small."""
+    words, size = _random_words(gpu), math.prod(walk.matrix_shape)
+    starts = range(0, len(words) - size + 1, size)[:places]
+    return [words[start : start + size].reshape(walk.matrix_shape) for start in starts]
 
 
 def expect_matches(gpu: Gpu, by_warp: Array, units: int) -> None:
-    """`by_warp` is [block, warp]."""
-    expect_equal(gpu.download(by_warp).sum(axis=1), units, "each block's count of units that arrived intact")
+    """`by_warp` is [..., block, warp]."""
+    expect_equal(gpu.download(by_warp).sum(axis=-1), units, "each block's count of units that arrived intact")
 
 
-def store_target(gpu: Gpu, walk: Walk, blocks: int) -> tuple[Array, Array, Callable[[], None]]:
-    """A matrix to store to, a random box for each block to store, and the check that every box holds its own."""
-    matrix = gpu.output(walk.matrix_shape, np.uint32)
+def store_targets(gpu: Gpu, walk: Walk, blocks: int, places: int) -> tuple[list[Array], Array, Callable[[], None]]:
+    """Matrices to store to, a random box for each block to store, and the check that every box holds its own."""
+    matrices = gpu.output((places, *walk.matrix_shape), np.uint32)
     patterns = gpu.random_words(blocks * walk.case.box_bytes // 4)
-    by_warp = gpu.output((blocks, 32), np.uint32)
-    count = gpu.launch(COUNT_STORED, blocks, 1024, matrix, walk.packed(), patterns, by_warp)
+    by_warp = gpu.output((places, blocks, 32), np.uint32)
+    counts = [
+        gpu.launch(COUNT_STORED, blocks, 1024, matrices[place], walk.packed(), patterns, by_warp[place])
+        for place in range(places)
+    ]
 
     def check() -> None:
-        count()
+        for count in counts:
+            count()
         expect_matches(gpu, by_warp, walk.own_boxes * walk.box_units)
 
-    return matrix, patterns, check
+    return [matrices[place] for place in range(places)], patterns, check

@@ -1,4 +1,5 @@
 import dataclasses
+import itertools
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from gpuprobe.probes.transfer import tma_ptx
 from gpuprobe.probes.transfer._tma import edges
 from gpuprobe.probes.transfer._tma.bandwidth import plan_walk
 from gpuprobe.probes.transfer._tma.case import Case
-from gpuprobe.probes.transfer._tma.walk import expect_matches, largest_read
+from gpuprobe.probes.transfer._tma.walk import expect_matches, largest_read, random_matrices
 from tests.scripted import ScriptedGpu
 
 CARD = dataclasses.replace(ScriptedGpu().card, sm_count=132, l2_bytes=50 << 20, memory_bytes=80 << 30)
@@ -32,10 +33,23 @@ def test_a_walk_through_l2_fits_it_and_meets_every_box():
         assert walk.visits % case.stages == 0
 
 
+@pytest.mark.parametrize(("memory_mib", "places"), [(256, 48), (16, 16)])
+def test_places_do_not_overlap_and_a_small_card_has_fewer(memory_mib, places):
+    gpu = ScriptedGpu()
+    gpu.card = dataclasses.replace(gpu.card, memory_bytes=memory_mib << 20)
+    walk = plan_walk(Case(source="l2"), gpu.card, gpu.card.sm_count)
+    matrices = random_matrices(gpu, walk, 48)
+    assert {matrix.shape for matrix in matrices} == {walk.matrix_shape}
+    assert places <= len(matrices) <= 1.1 * places
+    assert not any(np.shares_memory(*pair) for pair in itertools.combinations(matrices, 2))
+
+
 def test_one_unit_short_fails_the_check():
     expect_matches(ScriptedGpu(), np.array([[3, 5], [8, 0]]), 8)
     with pytest.raises(WrongOutput, match="intact"):
         expect_matches(ScriptedGpu(), np.array([[3, 5], [7, 0]]), 8)
+    with pytest.raises(WrongOutput, match="intact"):
+        expect_matches(ScriptedGpu(), np.array([[[3, 5], [8, 0]], [[3, 5], [7, 0]]]), 8)
 
 
 @pytest.mark.parametrize(
