@@ -6,8 +6,9 @@ millisecond, from a rested card. `sustained` does so after a second of the same 
 instruction before it issues the next. A sparse instruction's FLOP include its zeros. `data=zeros` shows what
 the operands' bits cost in clock and power; the same kernel is then checked on random data too.
 
-Judge the instruction by `flop_per_clock`, since `tflops` also follows the clock. In some runs an H100 lowers its clock
-by 2 to 3% part of the way through, far below its power limit, and keeps it there.
+Judge the instruction by `flop_per_clock`, since `tflops` also follows the clock. After heavy tensor work a card
+may lower its clock under such work by 2 to 3%, with no throttle reason, and keep it there for about 20 s. Sparse bursts
+0.5 ms apart brought that on, so they are 4 ms apart; an earlier probe can still do it.
 """
 
 from collections.abc import Callable
@@ -22,7 +23,7 @@ from gpuprobe.probes.tensor._wgmma_inputs import STEPS, expect_product, make_inp
 
 UNROLL, WARPGROUP_THREADS = 32, 128
 TIMERS = {
-    "burst": gp.Timer(batch=0.0003, rest=0.0005, deadline=0.06),
+    "burst": gp.Timer(batch=0.0003, rest=0.004, deadline=0.12),
     "sustained": gp.Timer(batch=0.01, hold=1.0, deadline=0.1),
     "latency": gp.Timer(batch=0.0001),
 }
