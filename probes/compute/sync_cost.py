@@ -6,6 +6,9 @@ half of the warps arrive late, and the check fails if any warp gets past the bar
 4-byte store to global memory by every thread, which it has to wait for; its check sees the stores, not their order.
 A fence "empties l1" if its machine code invalidates the SM's L1, so that later loads miss.
 `next-kernel` is timed from outside, as one launch in a CUDA graph of many.
+
+Each case uses one place in memory. At device scope, a fence or a grid barrier takes up to 1.7 times as long at one
+address as at another, so expect other figures where the driver puts that memory elsewhere.
 """
 
 from dataclasses import dataclass

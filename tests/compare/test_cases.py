@@ -77,10 +77,13 @@ def test_the_same_set_up_twice_passes_and_slower_launches_do_not(cli):
     assert (code, found["changes"][0]["change"]) == (1, pytest.approx(0.15, abs=0.04))
 
 
-def test_launches_that_were_really_slowed_by_15_percent_are_found(cli):
-    """One H200 on a quiet host. `slow` ran under tests/benchmarks/slow_launches."""
-    imported(cli, "h200-noisier-probes")
-    assert compared(cli, "label=before", "label=after", "--probe", "launch-overhead")[0] == 0
+def test_h200s_pass_against_themselves_and_launches_that_were_really_slowed_by_15_percent_are_found(cli):
+    """`slow` ran on a quiet host, under tests/benchmarks/slow_launches."""
+    imported(cli, "h200-same-setup-twice")
+    code, found = compared(cli, "label=before", "label=after")
+    verdicts = pd.Series([one["verdict"] for one in found["changes"]]).value_counts()
+    assert (code, set(verdicts.index)) == (0, {"unchanged", "insensitive"})
+    assert verdicts["insensitive"] < 275
     code, found = compared(cli, "label=before", "label=slow", "--probe", "launch-overhead")
     lost = {one["params"]["op"]: one["change"] for one in found["changes"] if one["verdict"] == "regression"}
     assert (code, lost) == (1, dict.fromkeys(("launch", "cluster", "dependent"), pytest.approx(0.15, abs=0.02)))
