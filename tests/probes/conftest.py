@@ -4,10 +4,10 @@ from unittest.mock import MagicMock
 import pytest
 
 from gpuprobe.harness.spec import cu
-from tests.scripted import AddressedGpu
+from tests.scripted import ScriptedGpu
 
 
-class IdleGpu(AddressedGpu):
+class IdleGpu(ScriptedGpu):
     """Its kernels never run, and need no compiling."""
 
     def machine_code(self, kernel):
