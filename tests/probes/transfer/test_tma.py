@@ -33,14 +33,14 @@ def test_a_walk_through_l2_fits_it_and_meets_every_box():
         assert walk.visits % case.stages == 0
 
 
-@pytest.mark.parametrize(("memory_mib", "places"), [(256, 48), (16, 16)])
+@pytest.mark.parametrize(("memory_mib", "places"), [(256, 48), (16, 20)])
 def test_places_do_not_overlap_and_a_small_card_has_fewer(memory_mib, places):
     gpu = ScriptedGpu()
     gpu.card = dataclasses.replace(gpu.card, memory_bytes=memory_mib << 20)
     walk = plan_walk(Case(source="l2"), gpu.card, gpu.card.sm_count)
     matrices = random_matrices(gpu, walk, 48)
     assert {matrix.shape for matrix in matrices} == {walk.matrix_shape}
-    assert places <= len(matrices) <= 1.1 * places
+    assert len(matrices) == places
     assert not any(np.shares_memory(*pair) for pair in itertools.combinations(matrices, 2))
 
 
