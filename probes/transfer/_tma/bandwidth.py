@@ -11,10 +11,7 @@ from gpuprobe.probes.transfer._tma.walk import Walk, expect_matches, largest_rea
 
 MOST_ROUNDS = 384  # of the stages, so that a case bound by latency still ends soon
 L2_VISITS_BYTES = 12 << 20  # for each block
-L2_PLACES, BUSY_L2_BYTES = (
-    48,
-    16 << 10,
-)  # with less in flight on an SM, the place hardly matters
+L2_PLACES, BUSY_L2_BYTES = 48, 16 << 10  # with less in flight on an SM, the place hardly matters
 
 
 def copying_threads(case: Case) -> int:
