@@ -2,6 +2,7 @@
 
 from contextlib import nullcontext
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -109,3 +110,22 @@ class ScriptedGpu:
 
     def telemetry(self):
         return Telemetry(throttle=self.throttle)
+
+
+class Addressed(np.ndarray):
+    @property
+    def data(self):
+        return SimpleNamespace(ptr=self.ctypes.data)
+
+
+class AddressedGpu(ScriptedGpu):
+    """Its arrays tell their addresses, as CuPy's do."""
+
+    def zeros(self, shape, dtype):
+        return super().zeros(shape, dtype).view(Addressed)
+
+    def random_words(self, count):
+        return super().random_words(count).view(Addressed)
+
+    def output(self, shape, dtype):
+        return super().output(shape, dtype).view(Addressed)

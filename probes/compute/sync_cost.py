@@ -7,12 +7,15 @@ half of the warps arrive late, and the check fails if any warp gets past the bar
 A fence "empties l1" if its machine code invalidates the SM's L1, so that later loads miss.
 `next-kernel` is timed from outside, as one launch in a CUDA graph of many.
 
-Each case uses one place in memory. At device scope, a fence or a grid barrier takes up to 1.7 times as long at one
-address as at another, so expect other figures where the driver puts that memory elsewhere.
+A fence or a grid barrier takes up to 1.7 times as long at one address as at another, as it would if that address lay in
+the far half of L2. Their figures are the mean over 32 places, 4 KiB apart.
 """
 
+import operator
+import statistics
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import Literal
 
 import numpy as np
@@ -39,7 +42,9 @@ OPCODES = {
     "fence-gpu": {"MEMBAR.SC.GPU": 1, "STG*": 1},
     "fence-system": {"MEMBAR.SC.SYS": 1, "STG*": 1},
 }
-TIMER = gp.Timer(batch=0.0003, deadline=0.03)
+THROUGH_L2 = ("grid", "fence-acq-rel", "fence-gpu", "fence-system")
+PLACES, PLACE_WORDS, LINE_WORDS = 32, 1024, 32
+TIMER, PLACES_TIMER = gp.Timer(batch=0.0003, deadline=0.03), gp.Timer(batch=0, each_step=True)
 
 
 @dataclass(frozen=True)
@@ -73,7 +78,7 @@ class Case:
             raise ValueError(f"a {self.sync} barrier is within one block")
 
 
-PROBE = gp.define(Case)
+PROBE = gp.define(Case, revision=2)
 PROBE.cases(sync=IN_BLOCK, warps=WARPS)
 PROBE.cases(sync=CLUSTER, blocks=(2, 4, 8, 16))
 PROBE.cases(sync=GRID, blocks=(2, 16, 64, 128))
@@ -109,6 +114,15 @@ def fits(case: Case, gpu: gp.CaseGpu) -> bool:
         return False
 
 
+def spread_out(allocate: Callable[[int, type], gp.Array], places: int, words: int) -> list[gp.Array]:
+    """One array in each part of an aligned span, since a hash of the address is balanced over such a span."""
+    part = -(-words // PLACE_WORDS) * PLACE_WORDS
+    room = allocate(2 * places * part, np.uint32)
+    first = -room.data.ptr // 4 % (places * part)
+    starts = (first + place * part + place % (part // words) * words for place in range(places))
+    return [room[start : start + words] for start in starts]
+
+
 @PROBE.trial
 def trial(case: Case, gpu: gp.CaseGpu) -> gp.Trial:
     if not fits(case, gpu):
@@ -125,17 +139,26 @@ def trial(case: Case, gpu: gp.CaseGpu) -> gp.Trial:
     shared = gpu.card.shared_per_block if case.blocks > 1 else 0
     threads = 32 * (MOST_WARPS if case.sync == "named" else case.warps)
     launch = partial(gpu.kernel, case.blocks, threads, shared=shared, cluster=case.blocks * (case.sync in CLUSTER))
-    watch, everyone = gp.Stopwatch(gpu, case.blocks), case.blocks * case.warps
-    trips = 64 if case.sync in IN_BLOCK else 4
+    places, everyone = PLACES if case.sync in THROUGH_L2 else 1, case.blocks * case.warps
+    watches, trips = [gp.Stopwatch(gpu, case.blocks) for _ in range(places)], 64 if case.sync in IN_BLOCK else 4
     if case.sync in FENCES:
-        counts = gpu.output(32 * everyone, np.uint32)
-        step, check = launch(trips, counts, watch.laps), gp.equals(counts, (1 + trips) * UNROLL, "stores")
+        counts = spread_out(gpu.output, places, 32 * everyone)
+        steps = [launch(trips, own, watch.laps) for own, watch in zip(counts, watches, strict=True)]
+        checks = [gp.equals(own, (1 + trips) * UNROLL, "stores") for own in counts]
     else:
-        roll, present = gpu.output(everyone, np.uint32), gpu.output(everyone, np.uint32)
-        step = launch(case.warps, trips, gpu.zeros(1, np.uint32), roll, present, watch.laps)
-        check = gp.equals(present, ROLL_CALLS * everyone, "warps seen past the barrier")
+        rolls, present = (gpu.output((places, everyone), np.uint32) for _ in range(2))
+        steps = [
+            launch(case.warps, trips, counter, rolls[place], present[place], watches[place].laps)
+            for place, counter in enumerate(spread_out(gpu.zeros, places, LINE_WORDS))
+        ]
+        checks = [gp.equals(present, ROLL_CALLS * everyone, "warps seen past the barrier")]
+
+    def figures(timed: gp.Timed) -> gp.Figures:
+        return {"cycles": statistics.fmean(watch.cycles() for watch in watches) / (trips * UNROLL)}
+
     notes = {"empties_l1": "yes" if gpu.opcodes("CCTL.IVALL") else "no"}
-    return gp.Trial(step, check=check, figures=watch.per(trips * UNROLL), timer=TIMER, notes=notes)
+    timer = PLACES_TIMER if places > 1 else TIMER
+    return gp.Trial(steps, check=reduce(operator.and_, checks), figures=figures, timer=timer, notes=notes)
 
 
 @PROBE.finding

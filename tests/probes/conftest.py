@@ -4,10 +4,10 @@ from unittest.mock import MagicMock
 import pytest
 
 from gpuprobe.harness.spec import cu
-from tests.scripted import ScriptedGpu
+from tests.scripted import AddressedGpu
 
 
-class IdleGpu(ScriptedGpu):
+class IdleGpu(AddressedGpu):
     """Its kernels never run, and need no compiling."""
 
     def machine_code(self, kernel):

@@ -36,6 +36,17 @@ def test_fences_that_stop_after_warming_up_fail_the_case(gpu):
         checked_trial("sync-cost", gpu, fence(passes=1), sync="fence-gpu")
 
 
+@pytest.mark.parametrize("words", [32, 96, 256, 1024, 3 * 1024])
+def test_places_fill_an_aligned_span_and_none_straddles_two_of_its_parts(gpu, words):
+    part = max(4096, 4 * words)
+    places = sync_cost.spread_out(gpu.output, 32, words)
+    starts = [place.data.ptr for place in places]
+    assert [len(place) for place in places] == [words] * 32
+    assert [start // part % 32 for start in starts] == list(range(32))
+    assert all(start % part + 4 * words <= part for start in starts)
+    assert len({start % part for start in starts}) == min(32, part // (4 * words))
+
+
 @pytest.mark.parametrize(
     ("card", "sync", "blocks"), [(RTX_5060, "grid", 64), (H100, "grid", 133), (RTX_4090, "mbarrier", 1)]
 )
