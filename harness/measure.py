@@ -100,7 +100,7 @@ def measure(
                     timings, energy = sample_until_precise(samplers, trial.timer, gpu.watch, clock), None
                 telemetry = gpu.telemetry()
                 verified = _check(trial, gpu)
-                case = _judged(params, trial, gpu, timings, telemetry, counted, energy)
+                case = _judged(params, trial, gpu, timings, telemetry, counted, energy, samplers)
         except Untimeable as reason:
             return Case(params, "invalid", str(reason))
     notes = dict(trial.notes) | ({TIMER_NOTE: samplers.why} if samplers.why else {})
@@ -130,6 +130,7 @@ def _judged(
     telemetry: Telemetry,
     counted: Mapping[str, float],
     energy: Energy | None,
+    samplers: Samplers,
 ) -> Case:
     def timed(timing: Timing, rivals: Mapping[str, Timed]) -> Timed:
         clock_hz = timing.sm_clock_mhz * 1e6 if timing.sm_clock_mhz else None
@@ -139,11 +140,26 @@ def _judged(
     ours, rivals = timings[_OURS], {name: timings[name] for name in trial.rivals}
     if not ours.median > 0:
         return Case(params, "invalid", "the timer gave no usable sample", telemetry=telemetry)
-    derived = trial.figures(timed(ours, {name: timed(timing, {}) for name, timing in rivals.items()}))
-    figures = {name: _plain(figure) for name, figure in {**derived, **counted}.items()}
+    found = timed(ours, {name: timed(timing, {}) for name, timing in rivals.items()})
+    figures = _median_reading(trial, found, samplers) | {name: _plain(count) for name, count in counted.items()}
     doubt = reason_to_doubt(figures, telemetry)
     finite = {name: figure for name, figure in figures.items() if math.isfinite(figure.value)}
     return Case(params, "invalid" if doubt else "ok", doubt, finite, timing=ours, rivals=rivals, telemetry=telemetry)
+
+
+def _median_reading(trial: Trial, timed: Timed, samplers: Samplers) -> dict[str, Figure]:
+    """A launch that lost time to another process gives no reading."""
+    readings = [trial.figures(timed)]
+    for _ in range(trial.timer.readings - 1):
+        samples = [sampler() for sampler in samplers.by_name.values()]
+        if not any(sample.lost for sample in samples):
+            readings.append(trial.figures(timed))
+
+    def median(name: str) -> Figure:
+        ordered = sorted((_plain(one[name]) for one in readings if name in one), key=lambda figure: figure.value)
+        return next((figure for figure in ordered if math.isnan(figure.value)), ordered[len(ordered) // 2])
+
+    return {name: median(name) for name in readings[0]}
 
 
 def as_steps(step: Step | Sequence[Step]) -> Sequence[Step]:

@@ -5,7 +5,7 @@ import itertools
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from gpuprobe.harness import stats
@@ -52,6 +52,32 @@ def each_in_turn(steps: Sequence[Step], samplers: Sequence[Sampler], *, warm: bo
         return sampler()
 
     return sample
+
+
+def averaged(samplers: Sequence[Sampler]) -> Sampler:
+    """Each sample is the mean of one from each of these, which must time equally many launches."""
+
+    def sample() -> Sample:
+        samples = [sampler() for sampler in samplers]
+        seconds = sum(one.seconds for one in samples)
+        lost = None if samples[0].lost is None else sum(one.lost or 0 for one in samples)
+        return Sample(seconds / len(samples), samples[-1].clock_mhz, sum(one.launches for one in samples), lost)
+
+    return sample
+
+
+def shuffled(samplers: Samplers, shuffle: Step, times: int) -> Samplers:
+    """As in `Timer.shuffles`."""
+
+    def after_a_shuffle(sampler: Sampler) -> Sample:
+        shuffle()
+        return sampler()
+
+    by_name = {
+        name: averaged([functools.partial(after_a_shuffle, sampler)] * times)
+        for name, sampler in samplers.by_name.items()
+    }
+    return replace(samplers, by_name=by_name, lap=samplers.lap // math.gcd(samplers.lap, times))
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,9 @@
 
 extern "C" __global__ void stamp_clock(longlong2* by_sm) { by_sm[sm_id()] = {sm_cycle(), global_ns()}; }
 
+// Launched in several waves, it changes the order in which the card hands later blocks to its SMs.
+extern "C" __global__ void shuffle_sms() {}
+
 // One thread reads the card's clock in a loop. A jump in it is time that the card gave to another process.
 extern "C" __global__ void watch_for_gaps(long long duration_ns, long long least_gap_ns, long long* watched_lost_gaps) {
   const long long start = global_ns();

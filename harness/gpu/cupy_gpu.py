@@ -34,7 +34,7 @@ from gpuprobe.harness.gpu.pytorch import torch_on
 from gpuprobe.harness.gpu.race import race
 from gpuprobe.harness.gpu.timers import samplers_for
 from gpuprobe.harness.records import Telemetry
-from gpuprobe.harness.sampling import Samplers
+from gpuprobe.harness.sampling import Samplers, shuffled
 from gpuprobe.harness.sharing import LOOK_SECONDS, Gaps
 from gpuprobe.harness.spec import Array, Kernel, Sass, Step, Timer
 from gpuprobe.harness.spec.trial import Dim
@@ -172,13 +172,15 @@ class CupyGpu:
     def synchronize(self) -> None:
         cu.cuCtxSynchronize()
 
+    @contextmanager
     def samplers(
         self, contenders: Mapping[str, Sequence[Step]], setup: Step | None, timer: Timer
-    ) -> AbstractContextManager[Samplers]:
+    ) -> Iterator[Samplers]:
         own_memory = functools.partial(cupy.cuda.using_allocator, cupy.cuda.MemoryPool().malloc)
         preludes = self._preludes(setup, timer)
         graphs = GraphTimer(self.stream, self._clock_bracket, self._pings, preludes, own_memory, timer.each_step)
-        return samplers_for(contenders, graphs, timer.batch, self.watch)
+        with samplers_for(contenders, graphs, timer.batch, self.watch) as samplers:
+            yield shuffled(samplers, self._shuffle_sms, timer.shuffles) if timer.shuffles else samplers
 
     def race(self, contenders: Sequence[Sequence[Step]], turns: int, burst: float) -> list[float]:
         graphs = GraphTimer(self.stream, self._clock_bracket, self._pings, (), nullcontext)
@@ -263,6 +265,10 @@ class CupyGpu:
     @functools.cached_property
     def _counters(self) -> Counters:
         return Counters()
+
+    @functools.cached_property
+    def _shuffle_sms(self) -> Step:
+        return self._own_kernel("shuffle_sms", blocks=64 * self.card.sm_count, threads=128)
 
     @functools.cached_property
     def _flush_l2(self) -> Step:

@@ -11,7 +11,7 @@ from gpuprobe.harness.driver import cu
 from gpuprobe.harness.errors import one_line
 from gpuprobe.harness.gpu.capture import captured, nodes_so_far
 from gpuprobe.harness.gpu.pings import Pings
-from gpuprobe.harness.sampling import Sample, Sampler, each_in_turn
+from gpuprobe.harness.sampling import Sample, Sampler, averaged, each_in_turn
 from gpuprobe.harness.spec import Step
 
 MOST_LAUNCHES = 200
@@ -49,16 +49,15 @@ class GraphTimer:
 
             if self.preludes:
                 alone = [graph([step]) for step in steps]
-                yield each_in_turn(steps, alone, warm=False) if self.each_step else _averaged(alone)
+                yield each_in_turn(steps, alone, warm=False) if self.each_step else averaged(alone)
                 return
-            together = steps[:1] if self.each_step else steps
-            one_round = graph(together)
-            round_seconds = min(one_round().seconds for _ in range(2)) * len(together)
-            rounds = min(math.ceil(batch_seconds / round_seconds), MOST_LAUNCHES // len(together))
             if self.each_step:
-                yield each_in_turn(steps, [graph([step] * max(1, rounds)) for step in steps], warm=True)
-            else:
-                yield graph([*steps] * rounds) if rounds > 1 else one_round
+                rounds = _rounds_to_fill(batch_seconds, graph(steps[:1]), 1) if batch_seconds else 1
+                yield each_in_turn(steps, [graph([step] * rounds) for step in steps], warm=True)
+                return
+            one_round = graph(steps)
+            rounds = _rounds_to_fill(batch_seconds, one_round, len(steps))
+            yield graph([*steps] * rounds) if rounds > 1 else one_round
 
     @contextmanager
     def _graph(self, batch: Sequence[Step], expected: Mapping[int, int]) -> Iterator[Sampler]:
@@ -99,11 +98,6 @@ class GraphTimer:
         cu.cuEventDestroy(stop)
 
 
-def _averaged(samplers: Sequence[Sampler]) -> Sampler:
-    def sample() -> Sample:
-        samples = [sampler() for sampler in samplers]
-        seconds = sum(one.seconds for one in samples)
-        lost = None if samples[0].lost is None else sum(one.lost or 0 for one in samples)
-        return Sample(seconds / len(samples), samples[-1].clock_mhz, len(samples), lost)
-
-    return sample
+def _rounds_to_fill(seconds: float, one_round: Sampler, launches: int) -> int:
+    round_seconds = min(one_round().seconds for _ in range(2)) * launches
+    return min(math.ceil(seconds / round_seconds), MOST_LAUNCHES // launches)

@@ -41,3 +41,4 @@ class Probe(Generic[Axes]):
     unproven: str = ""  # what to say until the probe has run on real hardware
     changes_context: bool = False  # leaves a setting in its CUDA context that would affect the next probe
     pinned: Sequence[Axes] = ()  # those of `cases` that `--set` can select, but never moves to other values
+    processes: int = 1  # under `--repeat`, each run is measured in this many, and a figure is their geometric mean

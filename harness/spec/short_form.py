@@ -31,6 +31,7 @@ def define(
     times_host: bool = False,
     changes_context: bool = False,
     unproven: str = "",
+    processes: int = 1,
 ) -> "Definition[Axes]":
     """Starts a probe. Assign the result to `PROBE`, in a module whose docstring is the question, then the method.
 
@@ -41,14 +42,19 @@ def define(
     `times_host` keeps background compilation off the CPU while the probe runs.
     `changes_context` keeps a built-in probe from sharing its process with the next. A probe file never shares one.
     `unproven` is shown with the probe until it has run on real hardware.
+    `processes` is for figures that differ from one process to the next. Under `--repeat`, each run is measured in so
+    many processes, and a figure is their geometric mean.
     """
     if not (isinstance(axes, type) and dataclasses.is_dataclass(axes)):
         raise UsageError("define takes the class of the probe's cases, a @dataclass(frozen=True)")
+    if processes < 1:
+        raise UsageError("processes must be 1 or more")
     settings = {
         "revision": revision,
         "times_host": times_host,
         "changes_context": changes_context,
         "unproven": unproven,
+        "processes": processes,
     }
     return Definition(axes, _names(rivals), settings)
 

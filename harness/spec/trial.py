@@ -98,6 +98,12 @@ class Timer:
     # the timer is cold or there is a setup. Every step is sampled equally often, whatever the deadline, and the time is
     # the median step's. It has no effect with `host` or `energy`.
     each_step: bool = False
+    # A card keeps giving each block the same SM until a kernel of several waves runs, and that choice can move a figure
+    # of L2 by 5%. Each sample is the mean of this many, with the choice shuffled before each. It needs the GPU's timer.
+    shuffles: int = 0
+    # Cycles that a kernel counts are those of its last launch. With this, `Trial.figures` is called so many times, with
+    # a further sample before each, and every figure is the median of its readings.
+    readings: int = 1
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Work done for later probes on the host's cores, while the GPU measures the present one."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
@@ -30,6 +30,12 @@ def sharing_groups(requests: Sequence[Request], *, with_counters: bool) -> list[
     return groups
 
 
+def processes_of(requests: Sequence[Request]) -> list[int]:
+    """How many measure each request. Only repeats, which are for comparing, are worth the time of several."""
+    times = Counter(request.probe.reference for request in requests)
+    return [request.probe.spec.processes if times[request.probe.reference] > 1 else 1 for request in requests]
+
+
 class WorkerSupply:
     """Spare workers do their imports and load the driver, but make no context on the card."""
 
@@ -43,7 +49,8 @@ class WorkerSupply:
     def take(self, *, quietly: bool) -> Worker:
         """The current worker, or a fresh one. `quietly` leaves no other busy, for a probe that times the host."""
         if not self._current:
-            self._top_up(1)
+            if not self._spares:  # a quiet probe must wait for a new one, and several start as fast as one
+                self._top_up(max(1, min(self._expected, _SPARE_WORKERS)) if quietly else 1)
             self._current = self._spares.popleft()
             self._expected -= 1
         if quietly:

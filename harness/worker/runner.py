@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +20,9 @@ from gpuprobe.harness.records import Case, Description, Metric, Run, RunInfo, Ta
 from gpuprobe.harness.sharing import in_use_by_others
 from gpuprobe.harness.spec.axes import params_of
 from gpuprobe.harness.store.database import Store
-from gpuprobe.harness.worker.ahead import CompileAhead, WorkerSupply, sharing_groups
+from gpuprobe.harness.worker.ahead import CompileAhead, WorkerSupply, processes_of, sharing_groups
 from gpuprobe.harness.worker.job import Outcome, Setup
+from gpuprobe.harness.worker.pooling import pooled
 from gpuprobe.harness.worker.process import Worker
 
 CASE_DEADLINE = 60.0
@@ -43,47 +45,81 @@ class Runner:
         cache.require_writable()
         with ExitStack() as stack:
             groups = sharing_groups(requests, with_counters=self.setup.counters is not None)
-            workers = WorkerSupply(stack, self.setup.backend, len(set(groups)))
+            processes = processes_of(requests)
+            workers = WorkerSupply(stack, self.setup.backend, len(set(groups)) + sum(processes) - len(processes))
             ahead = CompileAhead(stack, requests[1:] if self.setup.build == "nvrtc" else [])
-            for request, group, next_group in zip(requests, groups, [*groups[1:], None], strict=False):
+            for request, count, group, next_group in zip(
+                requests, processes, groups, [*groups[1:], None], strict=False
+            ):
                 if request.probe.spec.times_host:
                     ahead.finish()
-                yield self._run_one(request, workers, ahead, on_case, keep_worker=group == next_group)
+                yield self._run_one(request, count, workers, ahead, on_case, keep_worker=group == next_group)
 
     def _run_one(
-        self, request: Request, workers: WorkerSupply, ahead: CompileAhead, on_case: OnCase, *, keep_worker: bool
+        self,
+        request: Request,
+        processes: int,
+        workers: WorkerSupply,
+        ahead: CompileAhead,
+        on_case: OnCase,
+        *,
+        keep_worker: bool,
     ) -> Run:
-        probe, planned = request.probe, [params_of(case) for case in request.cases]
-        run_id, done, description = "", list[Case](), probe.description
-        while len(done) < len(planned):
-            remaining = planned[len(done) :]
+        probe, run_id, done, description = request.probe, "", list[Case](), request.probe.description
+
+        def start_once(bundle: dict[str, Any]) -> None:
+            nonlocal run_id
+            if run_id:
+                return
+            bundle["software"] |= {"earlier_probes": list(workers.served), "processes": processes}
+            info = self._info(request, bundle)
+            self.store.start_run(Run(info, description, bundle))
+            run_id = info.id
+            if in_use := in_use_by_others(bundle["device"]["dynamic"]):
+                self.warn(f"{in_use}. A case that loses time to it is stored as invalid")
+
+        every_case = partial(self._every_case, request, workers, ahead, start_once)
+        earlier = [list(every_case(keep_worker=False)) for _ in range(processes - 1)]
+        for outcome in every_case(keep_worker=keep_worker):
+            outcomes = [*(one[len(done)] for one in earlier), outcome]
+            case = pooled([one.case for one in outcomes])
+            blobs = {key: blob for one in outcomes for key, blob in one.blobs.items()}
+            description = reduce(_with_counters, (one.metrics for one in outcomes), description)
+            self.store.add_case(run_id, len(done), case, blobs, description)
+            if outcome.warning:
+                self.warn(outcome.warning)
+            done.append(case)
+            on_case(probe.name, case)
+        findings = probe.findings_by_id(done)
+        self.store.finish_run(run_id, list(findings.values()), list(findings))
+        return self.store.load(run_id)
+
+    def _every_case(
+        self,
+        request: Request,
+        workers: WorkerSupply,
+        ahead: CompileAhead,
+        on_bundle: Callable[[dict[str, Any]], None],
+        *,
+        keep_worker: bool,
+    ) -> Iterator[Outcome]:
+        """In one worker, unless a case spoils it."""
+        probe, remaining = request.probe, [params_of(case) for case in request.cases]
+        while remaining:
             worker = workers.take(quietly=probe.spec.times_host)
             worker.start(_JOB, probe.reference, remaining, self.setup)
             bundle = worker.receive(BUILD_DEADLINE)
             worker.go_on()
-            if not run_id:
-                bundle["software"]["earlier_probes"] = list(workers.served)
-                info = self._info(request, bundle)
-                self.store.start_run(Run(info, description, bundle))
-                run_id = info.id
-                if in_use := in_use_by_others(bundle["device"]["dynamic"]):
-                    self.warn(f"{in_use}. A case that loses time to it is stored as invalid")
+            on_bundle(bundle)
             for outcome in self._outcomes(worker, remaining):
                 if not probe.spec.times_host:  # storing would disturb the host's timing
                     worker.go_on()
                     ahead.start(bundle)
-                description = _with_counters(description, outcome.metrics)
-                self.store.add_case(run_id, len(done), outcome.case, outcome.blobs, description)
-                if outcome.warning:
-                    self.warn(outcome.warning)
-                done.append(outcome.case)
-                on_case(probe.name, outcome.case)
+                remaining, keep_worker = remaining[1:], keep_worker and outcome.case.status != "failed"
+                yield outcome
             workers.served.append(probe.name)
-            if not keep_worker or any(case.status == "failed" for case in done) or not _tidies_up(worker):
+            if not keep_worker or not _tidies_up(worker):
                 workers.retire()
-        findings = probe.findings_by_id(done)
-        self.store.finish_run(run_id, list(findings.values()), list(findings))
-        return self.store.load(run_id)
 
     def _outcomes(self, worker: Worker, remaining: Sequence[Any]) -> Iterator[Outcome]:
         """Ends early when the worker can go no further."""

@@ -18,6 +18,7 @@ from typing import Any
 from gpuprobe.harness.spec import CudaError, Definition, Figures, Step, Timed, Timer, Trial, cu
 
 HOST_LEAST_CHANGE = 0.10
+HOST_PROCESSES = 3  # a call costs about 2% more or less in each, however long it is sampled
 _EVERY_CORE = Timer(host=True, every_core=True, deadline=0.14)
 
 

@@ -10,7 +10,8 @@ mean over 8 places, and the latency is the mean over 64 lines on the median SM. 
 total is exact in any order and must match. `half-atomics` covers fp16 and bf16.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -22,6 +23,8 @@ CELLS, UNROLL, LINKS, LINE_WORDS, TIMED_LAPS, PLACES = 1024, 4, 64, 32, 4, 8
 DTYPES = {"u32": np.uint32, "u64": np.uint64, "f32": np.float32, "f64": np.float64, "f32x4": np.float32}
 ATOMICS = "ATOM*|RED.*|REDG*"
 TIMER = gp.Timer(batch=0.0003, deadline=0.02)
+SHARED_TIMER = replace(TIMER, readings=11)  # how often a compare-and-swap must retry differs from launch to launch
+GLOBAL_TIMER = gp.Timer(each_step=True, shuffles=PLACES)
 Op = Literal[
     "add-u32", "add-u64", "add-f32", "add-f64", "add-f32x4",
     "count-u32", "fetch-add-u32", "max-u32", "exch-u32", "cas-u32",
@@ -180,9 +183,10 @@ def trial(case: Case, gpu: gp.CaseGpu) -> gp.Trial:
     notes = {"opcode": ", ".join(sorted(gpu.opcodes(ATOMICS)))}
     if shared:
         step = gpu.kernel(blocks, threads, *given, tables, answers, watch.laps)
-        return gp.Trial(step, check=check, figures=figures, timer=TIMER, notes=notes)
+        return gp.Trial(step, check=check, figures=figures, timer=SHARED_TIMER, notes=notes)
     steps = [gpu.kernel(blocks, threads, *given, tables[place], answers) for place in range(len(tables))]
-    return gp.Trial(steps, check=check, figures=figures, timer=TIMER, setup=lambda: gpu.fill(tables, 0), notes=notes)
+    clear = partial(gpu.fill, tables, 0)
+    return gp.Trial(steps, check=check, figures=figures, timer=GLOBAL_TIMER, setup=clear, notes=notes)
 
 
 @PROBE.finding

@@ -64,6 +64,12 @@ class Case:
         return 1 if self.variant in ("f16", "bf16") else PLACES.get(self.addresses, 1)
 
     @property
+    def shuffles(self) -> int:
+        """A sample of many places, or of a contended compare-and-swap loop, is already long."""
+        is_slow = self.method == "direct" and self.variant in ("f16", "bf16")
+        return 1 if is_slow or self.places > 1 else 8
+
+    @property
     def total_format(self) -> str:
         return "f32" if self.method == "fan-in" else number_of(self.variant)
 
@@ -145,9 +151,10 @@ def trial(case: Case, gpu: gp.CaseGpu) -> gp.Trial:
     def figures(timed: gp.Timed) -> gp.Figures:
         return {"gadds_per_s": adds / timed.seconds / 1e9}
 
+    timer = gp.Timer(deadline=0.05, shuffles=case.shuffles)
     opcodes = gpu.opcodes(ATOMICS)
     notes = {"opcode": ", ".join(sorted(opcodes)), "cas_loop": "yes" if any("CAS" in one for one in opcodes) else "no"}
-    return gp.Trial(steps, check=check, figures=figures, timer=gp.Timer(deadline=0.05), setup=clear, notes=notes)
+    return gp.Trial(steps, check=check, figures=figures, timer=timer, setup=clear, notes=notes)
 
 
 @PROBE.finding

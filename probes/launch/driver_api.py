@@ -23,7 +23,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import gpuprobe.harness.spec as gp
-from gpuprobe.probes._common.driver_calls import Call, Script, declare_host_metrics, host_trial, wide
+from gpuprobe.probes._common.driver_calls import HOST_PROCESSES, Call, Script, declare_host_metrics, host_trial, wide
 
 ALLOCATIONS = ("alloc", "alloc-async", "alloc-pinned")
 OTHER_CALLS = ("pointer-attribute", "tensor-map", "module-load", "ptx-jit", "ptx-cached", "context-create")
@@ -66,7 +66,7 @@ class Case:
             raise ValueError("kib is at least 1 for an allocation, and 0 for the other calls")
 
 
-PROBE = gp.define(Case, revision=2, times_host=True)
+PROBE = gp.define(Case, revision=2, times_host=True, processes=HOST_PROCESSES)
 PROBE.cases(call=ALLOCATIONS, kib=(4, 4096, 65536))
 PROBE.cases(call=OTHER_CALLS)
 PROBE.quick(Case("alloc", kib=4096), Case("module-load"))

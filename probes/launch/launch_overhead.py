@@ -23,7 +23,7 @@ from typing import Any, Literal
 import numpy as np
 
 import gpuprobe.harness.spec as gp
-from gpuprobe.probes._common.driver_calls import Call, Script, declare_host_metrics, host_trial, wide
+from gpuprobe.probes._common.driver_calls import HOST_PROCESSES, Call, Script, declare_host_metrics, host_trial, wide
 
 ROUNDS = {"call": 24, "wait": 12, "device": 100}  # host samples are short, so that hundreds fit before the deadline
 MOST_QUEUED_KERNELS, CLUSTER = 500, 2
@@ -64,7 +64,7 @@ class Case:
         return min(ROUNDS[self.span], MOST_QUEUED_KERNELS // self.nodes)
 
 
-PROBE = gp.define(Case, revision=2, times_host=True)
+PROBE = gp.define(Case, revision=2, times_host=True, processes=HOST_PROCESSES)
 PROBE.cases(op=("launch", "cluster", "dependent", "event-record"), span=gp.EVERY)
 PROBE.cases(op=GRAPH_OPS, nodes=(1, 10, 100), span=gp.EVERY)
 PROBE.quick(span=gp.EVERY)

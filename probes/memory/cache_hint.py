@@ -103,6 +103,7 @@ def trial(case: Case, gpu: gp.CaseGpu) -> gp.Trial:
     if case.regime in ("l1", "wiki-reuse"):  # little but the first pass may reach L2, and that can find it empty
         del counters["l2_hit_rate"]
 
+    is_cold = case.regime == "wiki-stream" and moved < STREAM_OVER_L2 * gpu.card.l2_bytes
     notes = {"opcode": ", ".join(gpu.opcodes("LDG*"))}
     if case.regime == "wiki-reuse" and data.nbytes > gpu.card.sm_count * gpu.card.shared_per_sm:
         notes["fits_l1"] = "no"
@@ -115,7 +116,7 @@ def trial(case: Case, gpu: gp.CaseGpu) -> gp.Trial:
         check=check,
         moved=moved,
         level="dram" if case.regime == "wiki-stream" else LEVELS.get(case.regime, "l2"),
-        timer=gp.Timer(cold=case.regime == "wiki-stream" and moved < STREAM_OVER_L2 * gpu.card.l2_bytes),
+        timer=gp.Timer(cold=is_cold, shuffles=int(case.regime in ("l1", "wiki-reuse"))),
         notes=notes,
         counters=counters,
     )

@@ -132,6 +132,7 @@ def trial(case: Case, gpu: gp.CaseGpu) -> gp.Trial:
     residency, most = Residency(gpu, hot), l2.most_set_aside()
     sizes = {"default": l2.default_set_aside(gpu), "none": 0, "half": most // 2, "all": most}
     reserved = l2.set_aside(sizes[case.set_aside])
+    persists = case.load in MARKED or case.set_aside != "default"
     if case.load == "window":
         l2.persist(gpu, hot)
 
@@ -142,14 +143,15 @@ def trial(case: Case, gpu: gp.CaseGpu) -> gp.Trial:
             gp.expect_equal(gpu.download(sums).sum(axis=1, dtype=np.uint32), wanted.sum(axis=-1, dtype=np.uint32), what)
 
     def figures(timed: gp.Timed) -> gp.Figures:
-        l2.restore(gpu)
+        if persists:
+            l2.restore(gpu)
         rate = read_rate(hot.nbytes, watch, timed)
         return {"hot_gb_per_s": rate, "hot_cycles": residency.cycles(), "round_us": timed.micros / ROUNDS}
 
     notes = {"hot_mib": f"{hot.nbytes / 2**20:.3g}", "reserved_mib": f"{reserved / 2**20:.3g}"}
     # Outside the timed span, the sample finds L2 as the last stream of the launch before left it.
     setup = in_order([residency.sample, lambda: gpu.fill(arrivals, 0)])
-    timer = gp.Timer(deadline=0.1)
+    timer = gp.Timer(deadline=0.1, readings=1 if persists else 7)  # a reading undoes what persists
     return gp.Trial(in_order(steps), check=check, figures=figures, timer=timer, setup=setup, notes=notes)
 
 

@@ -97,7 +97,7 @@ def trial(case: Case, gpu: gp.CaseGpu) -> gp.Trial:
         moved=requests * LANES * case.bytes,
         level=case.level,
         figures=lambda timed: {"sector_gb_per_s": timed.gb_per_s(requests * sectors * SECTOR_BYTES)},
-        timer=gp.Timer(batch=0.001, deadline=0.1),
+        timer=gp.Timer(batch=0.001, deadline=0.1, shuffles=int(case.level == "l2")),
         notes={"sectors": str(sectors)},
         counters={"sectors_per_request": gp.counter(LOAD_SECTORS, over=LOAD_REQUESTS)},
     )

@@ -21,7 +21,8 @@ import gpuprobe.harness.spec as gp
 from gpuprobe.probes._common.pointer_ring import CHASE, CHASE_STAMPED, LINE_BYTES, LINK, STAMPED, Chase, Ring
 
 LEVELS = ("l1", "l2", "dram")
-TIMER, EDGE_TIMER = gp.Timer(batch=0.0005, deadline=0.06), gp.Timer(batch=0, each_step=True)
+TIMER = gp.Timer(batch=0.0005, deadline=0.06, readings=9)
+EDGE_TIMER = gp.Timer(batch=0, each_step=True)
 EDGE_PLACES = 16
 
 

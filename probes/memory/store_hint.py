@@ -29,6 +29,7 @@ OPCODES = {
     "wt": "STG.E.128.STRONG.SYS",
 }
 TIMER = gp.Timer(batch=0.001, deadline=0.1)
+ROUNDS_TIMER = gp.Timer(batch=0.0003, deadline=0.1, shuffles=4, readings=7)
 THROUGHPUT, READ_BACK = ("l2", "dram", "load-bound"), ("then-read", "then-stream-then-read")
 COUNTED: gp.Where = {"regime": THROUGHPUT + READ_BACK}
 
@@ -137,7 +138,7 @@ def then_read(case: Case, gpu: gp.CaseGpu) -> gp.Trial:
         return {"read_gb_per_s": read_rate(out.nbytes, watch, timed), "round_us": timed.micros / STRETCHES}
 
     counters = read_counters(gpu.card, STRETCHES * out.nbytes + streams * stream.nbytes)
-    return gp.Trial(in_order(steps), check=check, figures=figures, timer=TIMER, counters=counters)
+    return gp.Trial(in_order(steps), check=check, figures=figures, timer=ROUNDS_TIMER, counters=counters)
 
 
 def own_read(case: Case, gpu: gp.CaseGpu) -> gp.Trial:

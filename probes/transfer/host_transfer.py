@@ -22,7 +22,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 import gpuprobe.harness.spec as gp
-from gpuprobe.probes._common.driver_calls import HOST_LEAST_CHANGE, Call, Script, declare_host_metrics, host_trial, wide
+from gpuprobe.probes._common.driver_calls import (
+    HOST_LEAST_CHANGE,
+    HOST_PROCESSES,
+    Call,
+    Script,
+    declare_host_metrics,
+    host_trial,
+    wide,
+)
 
 SMALL_KIB, LARGE_KIB = 4, 64 << 10
 SAMPLE_KIB, MOST_ROUNDS = 2 << 10, 12  # short samples, so that hundreds fit before the deadline
@@ -49,7 +57,7 @@ class Case:
             raise ValueError("a pageable copy holds the CPU, so one thread cannot run two at once")
 
 
-PROBE = gp.define(Case, revision=2, times_host=True)
+PROBE = gp.define(Case, revision=2, times_host=True, processes=HOST_PROCESSES)
 PROBE.cases(memory=("pinned", "pageable"), direction=ONE_WAY, kib=(SMALL_KIB, 64, 1 << 10, 8 << 10, LARGE_KIB))
 PROBE.cases(direction="both")
 PROBE.cases(memory="peer", direction=ONE_WAY, kib=(SMALL_KIB, LARGE_KIB))

@@ -1,10 +1,13 @@
 import itertools
 import math
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
 
 from gpuprobe.harness.measure import measure
+from gpuprobe.harness.records import Figure
+from gpuprobe.harness.sampling import Sample, Samplers
 from gpuprobe.harness.spec import Timer, Trial, WrongOutput, expect_close, expect_equal
 from tests.scripted import ScriptedGpu
 
@@ -31,6 +34,42 @@ def test_nan_is_never_a_figure():
     case = measured(lambda timed: {"rate": math.nan})
     assert (case.status, case.reason, case.figures) == ("invalid", "rate is nan", {})
     assert measured(lambda timed: {"rate": 1 / timed.seconds}, ScriptedGpu(seconds=lambda: 0.0)).status == "invalid"
+
+
+def read_in_turn(readings, gpu):
+    """The figure is that of the last launch. Sampling has ended when it is first asked for."""
+    left, last = iter(readings[1:]), []
+
+    def step():
+        if last:
+            last[0] = next(left)
+
+    def figures(timed):
+        last[:] = last or readings[:1]
+        return {"cycles": Figure(last[0], 2 * last[0])}
+
+    return measure({}, Trial(step, lambda: None, figures, Timer(readings=len(readings))), gpu(last))
+
+
+def test_a_figure_is_the_median_of_its_readings_and_keeps_that_ones_ceiling():
+    assert read_in_turn([90, 30, 10, 20, 40], lambda last: ScriptedGpu()).figures == {"cycles": Figure(30, 60)}
+    assert read_in_turn([1, math.nan, 3], lambda last: ScriptedGpu()).status == "invalid"
+
+
+def test_a_launch_that_lost_time_gives_no_reading():
+    def interrupted_when_slow(last):
+        def samplers(contenders, setup, timer):
+            def sample():
+                contenders[""][0]()
+                return Sample(1e-3, lost=0.002 * (last == [900]))
+
+            return nullcontext(Samplers({"": sample}))
+
+        gpu = ScriptedGpu()
+        gpu.samplers = samplers
+        return gpu
+
+    assert read_in_turn([10, 900, 900, 900, 12, 900, 11], interrupted_when_slow).figures["cycles"].value == 11
 
 
 @pytest.mark.parametrize("writes", [lambda call: call > 0, lambda call: call == 0], ids=["before", "after"])

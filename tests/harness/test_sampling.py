@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from gpuprobe.harness import cores, stats
-from gpuprobe.harness.sampling import Clock, Sample, Samplers, each_in_turn, sample_until_precise
+from gpuprobe.harness.sampling import Clock, Sample, Samplers, each_in_turn, sample_until_precise, shuffled
 from gpuprobe.harness.sharing import CardShared, Gaps
 from gpuprobe.harness.spec import Timer
 
@@ -74,6 +74,19 @@ def test_each_place_is_warmed_and_then_sampled_as_often_as_any_other(places, lap
     timing = sample_until_precise(in_turn, Timer(each_step=True, deadline=0), Gaps, ScriptedTime().clock)[""]
     assert order == [(act, place) for place in range(places) for act in ("warm", "time")] * laps
     assert timing.median == (1 + places) / 2
+
+
+@pytest.mark.parametrize(("places", "shuffles", "laps"), [(48, 6, 1), (8, 8, 8), (3, 2, 6)])
+def test_a_shuffled_sample_is_the_mean_of_several_and_places_still_count_alike(places, shuffles, laps):
+    order = []
+    steps = [lambda: order.append("warm")] * places
+    samplers = [lambda place=place: order.append(place) or Sample(1 + place, launches=5) for place in range(places)]
+    in_turn = Samplers({"": each_in_turn(steps, samplers, warm=True)}, lap=places)
+    mixed = shuffled(in_turn, lambda: order.append("shuffle"), shuffles)
+    timing = sample_until_precise(mixed, Timer(each_step=True), Gaps, ScriptedTime().clock)[""]
+    assert order == [act for place in range(places) for act in ("shuffle", "warm", place)] * laps
+    assert timing.samples[0] == (1 + shuffles) / 2
+    assert (timing.median, timing.launches_per_sample) == ((1 + places) / 2, 5 * shuffles)
 
 
 @pytest.mark.parametrize("count", [8, 20, 101])

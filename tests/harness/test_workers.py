@@ -58,6 +58,39 @@ def test_each_repeat_is_a_full_run_in_a_fresh_process():
     assert first.cases[0].figures["pid"] == first.cases[1].figures["pid"] != second.cases[0].figures["pid"]
 
 
+COUNTS_ITS_PROCESSES = """
+from dataclasses import dataclass
+from pathlib import Path
+import gpuprobe.harness.spec as gp
+
+@dataclass(frozen=True)
+class Case:
+    fails_in: int = 0
+
+PROBE = gp.define(Case, times_host=True, processes=3)
+PROBE.cases(Case(), Case(fails_in=2))
+PROBE.metric("cycles")
+
+@PROBE.trial
+def trial(case, gpu):
+    with Path("log").open("a") as log:
+        log.write(str(case.fails_in))
+    number = Path("log").read_text().count("0")
+    gp.expect(number != case.fails_in, "this once")
+    return gp.Trial(lambda: None, figures=lambda timed: {"cycles": 2.0**number})
+"""
+
+
+def test_a_repeat_pools_several_processes_and_a_lone_run_does_not():
+    Path("counts.py").write_text(COUNTS_ITS_PROCESSES)
+    first, second = runner().run(plan(["counts.py"]) * 2)
+    (lone,) = runner().run(plan(["counts.py"]))
+    assert [run.cases[0].figures["cycles"].value for run in (first, second, lone)] == pytest.approx([4, 32, 128])
+    assert [run.bundle["software"]["processes"] for run in (first, second, lone)] == [3, 3, 1]
+    assert [run.cases[1].reason for run in (first, second)] == ["wrong output: this once", ""]
+    assert len(first.cases[0].timing.samples) == 3 * len(lone.cases[0].timing.samples)
+
+
 def test_a_mishap_costs_one_case_and_the_rest_go_on():
     run = run_mishaps(
         "none", "raise", "crash", "hang", "wrong", "too-fast", "unsupported", "blackwell", "none", deadline=5

@@ -12,6 +12,7 @@ from gpuprobe.probes.transfer._tma.walk import Walk, expect_matches, largest_rea
 MOST_ROUNDS = 384  # of the stages, so that a case bound by latency still ends soon
 L2_VISITS_BYTES = 12 << 20  # for each block
 L2_PLACES, BUSY_L2_BYTES = 48, 16 << 10  # with less in flight on an SM, the place hardly matters
+OVER_PLACES = Timer(batch=0.001, each_step=True, shuffles=6)
 
 
 def copying_threads(case: Case) -> int:
@@ -84,6 +85,6 @@ def trial(case: Case, gpu: CaseGpu) -> Trial:
             expect_matches(gpu, inspected, walk.visits * walk.box_units)
 
     cold = (case.direction, case.source) == ("load", "dram") and moved < far_past_l2(gpu.card)
-    timer = Timer(cold=cold, batch=0.001, deadline=0.05, each_step=places > 1)
+    timer = OVER_PLACES if places > 1 else Timer(cold=cold, batch=0.001, deadline=0.05)
     notes = {"in_flight_kib": f"{case.stages * case.box_bytes / 1024:g}", "sms": str(blocks)}
     return Trial(steps, check=check, moved=moved, level=case.source, figures=delivered, timer=timer, notes=notes)

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuprobe.harness.spec import SOME, Array, Card, Gpu, Kernel, Sass, expect_equal
+from gpuprobe.probes._common.bulk_data import in_order
 from gpuprobe.probes._common.random_buffer import far_past_l2
 from gpuprobe.probes._common.shared_tiles import UNIT_BYTES
 from gpuprobe.probes._common.tensor_map import MAP_BYTES, tensor_map
@@ -86,14 +87,14 @@ def store_targets(gpu: Gpu, walk: Walk, blocks: int, places: int) -> tuple[list[
     matrices = gpu.output((places, *walk.matrix_shape), np.uint32)
     patterns = gpu.random_words(blocks * walk.case.box_bytes // 4)
     by_warp = gpu.output((places, blocks, 32), np.uint32)
+    targets = [matrices[place] for place in range(places)]
     counts = [
-        gpu.launch(COUNT_STORED, blocks, 1024, matrices[place], walk.packed(), patterns, by_warp[place])
-        for place in range(places)
+        gpu.launch(COUNT_STORED, blocks, 1024, target, walk.packed(), patterns, by_warp[place])
+        for place, target in enumerate(targets)
     ]
 
     def check() -> None:
-        for count in counts:
-            count()
+        in_order(counts)()
         expect_matches(gpu, by_warp, walk.own_boxes * walk.box_units)
 
-    return [matrices[place] for place in range(places)], patterns, check
+    return targets, patterns, check
