@@ -150,7 +150,7 @@ def _judged(
 def _median_reading(trial: Trial, timed: Timed, samplers: Samplers) -> dict[str, Figure]:
     """A launch that lost time to another process gives no reading."""
     readings = [trial.figures(timed)]
-    for _ in range(trial.timer.readings - 1):
+    for _ in range(trial.timer.more_readings):
         samples = [sampler() for sampler in samplers.by_name.values()]
         if not any(sample.lost for sample in samples):
             readings.append(trial.figures(timed))

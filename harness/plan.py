@@ -11,6 +11,8 @@ from gpuprobe.harness.records import axis_text
 from gpuprobe.harness.spec.axes import allowed_values, narrow, parse_value
 
 MOST_COMBINATIONS = 10_000
+# After these, an H100 or H200 runs tensor work at a clock that is 2 to 5% lower, for 20 to 30 s.
+_LOWERS_THE_TENSOR_CLOCK = ("smem-bank-conflict",)
 
 
 @dataclass(frozen=True)
@@ -35,14 +37,25 @@ def plan(
     if not (probes := [probe for probe in probes if probe.name not in left_out]):
         raise UsageError("--exclude leaves no probe to run")
     if everything:
-        # Those that can share a worker go first. When the host is timed, nothing is left to compile in the background.
-        probes.sort(key=lambda probe: (probe.spec.times_host, probe.spec.changes_context))
+        probes.sort(key=_stage)
     wanted = _split_settings(settings)
     known = {axis for probe in probes for axis in allowed_values(probe.axes)}
     for axis in wanted:
         if axis not in known:
             raise unknown("axis", axis, sorted(known))
     return [_request(probe, wanted, quick) for probe in probes]
+
+
+def _stage(probe: LoadedProbe) -> int:
+    """Those that can share a worker go first. When the host is timed, nothing is left to compile in the background.
+
+    A probe that lowers the tensor clock follows all tensor work, and the card recovers while the driver is timed.
+    """
+    if probe.name in _LOWERS_THE_TENSOR_CLOCK:
+        return 3
+    if probe.spec.times_host:
+        return 4 if probe.spec.processes > 1 else 2
+    return int(probe.spec.changes_context)
 
 
 def _split_names(given: Sequence[str]) -> list[str]:

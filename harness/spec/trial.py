@@ -101,9 +101,9 @@ class Timer:
     # A card keeps giving each block the same SM until a kernel of several waves runs, and that choice can move a figure
     # of L2 by 5%. Each sample is the mean of this many, with the choice shuffled before each. It needs the GPU's timer.
     shuffles: int = 0
-    # Cycles that a kernel counts are those of its last launch. With this, `Trial.figures` is called so many times, with
-    # a further sample before each, and every figure is the median of its readings.
-    readings: int = 1
+    # Cycles that a kernel counts are those of its last launch. This many more samples follow the timing, with a
+    # call of `Trial.figures` after each, and every figure is the median of its readings.
+    more_readings: int = 0
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,7 @@ OPCODES = {
 }
 THROUGH_L2 = ("grid", "fence-acq-rel", "fence-gpu", "fence-system")
 PLACES, PLACE_WORDS, LINE_WORDS = 32, 1024, 32
-TIMER, PLACES_TIMER = gp.Timer(batch=0.0003, deadline=0.03, readings=5), gp.Timer(batch=0, each_step=True)
+TIMER, PLACES_TIMER = gp.Timer(batch=0.0003, deadline=0.03, more_readings=4), gp.Timer(batch=0, each_step=True)
 
 
 @dataclass(frozen=True)

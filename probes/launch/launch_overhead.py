@@ -11,6 +11,7 @@ counter of their own, so that no one address's place in L2 sets the figure.
 
 Samples are taken on each CPU core in turn, passing over those that other work is slowing. `host_us` is their 2%
 quantile, which is what a call costs when nothing disturbs it. `host_median_us` is their median, and also shows stalls.
+Under `--repeat`, each figure is the geometric mean over three processes.
 """
 
 import ctypes

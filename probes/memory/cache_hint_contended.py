@@ -151,7 +151,7 @@ def trial(case: Case, gpu: gp.CaseGpu) -> gp.Trial:
     notes = {"hot_mib": f"{hot.nbytes / 2**20:.3g}", "reserved_mib": f"{reserved / 2**20:.3g}"}
     # Outside the timed span, the sample finds L2 as the last stream of the launch before left it.
     setup = in_order([residency.sample, lambda: gpu.fill(arrivals, 0)])
-    timer = gp.Timer(deadline=0.1, readings=1 if persists else 7)  # a reading undoes what persists
+    timer = gp.Timer(deadline=0.1, more_readings=0 if persists else 6)  # a reading undoes what persists
     return gp.Trial(in_order(steps), check=check, figures=figures, timer=timer, setup=setup, notes=notes)
 
 

@@ -21,7 +21,7 @@ import gpuprobe.harness.spec as gp
 from gpuprobe.probes._common.pointer_ring import CHASE, CHASE_STAMPED, LINE_BYTES, LINK, STAMPED, Chase, Ring
 
 LEVELS = ("l1", "l2", "dram")
-TIMER = gp.Timer(batch=0.0005, deadline=0.06, readings=9)
+TIMER = gp.Timer(batch=0.0005, deadline=0.06, more_readings=8)
 EDGE_TIMER = gp.Timer(batch=0, each_step=True)
 EDGE_PLACES = 16
 

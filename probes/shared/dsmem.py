@@ -19,7 +19,7 @@ from gpuprobe.probes._common.clusters import resident_clusters
 THREADS, UNROLL, TRIPS = 1024, 4, 255
 OPCODES = {"chase": "LD.E.STRONG*", "load": "LD.E.128*", "store": "ST.E.128*"}
 MOVING: gp.Where = {"access": ("load", "store")}
-TIMER = gp.Timer(batch=0.0005, readings=7)
+TIMER = gp.Timer(batch=0.0005, more_readings=6)
 
 
 @dataclass(frozen=True)

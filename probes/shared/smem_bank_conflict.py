@@ -129,7 +129,7 @@ def trial(case: Case, gpu: gp.CaseGpu) -> gp.Trial:
         step,
         check=check,
         figures=figures,
-        timer=gp.Timer(batch=0),
+        timer=gp.Timer(batch=0.0005),
         rivals=rivals,
         notes={"predicted_ways": str(predicted_ways(case.stride, case.bytes))},
         # The latency kernels also load from the table outside their loop, which would dilute the factor.

@@ -129,7 +129,7 @@ def trial(case: Case, gpu: gp.CaseGpu) -> gp.Trial:
         gpu.kernel(gpu.card.sm_count, case.warps * layout.LANES, *args, shared=gpu.card.shared_per_block),
         check=gp.equals(out, expected, "product"),
         figures=figures,
-        timer=gp.Timer(batch=0.0005, readings=3),
+        timer=gp.Timer(batch=0.0005),
         peak=f"tensor.{case.dtype}" if case.warps > 1 else None,  # so that the tables say if it is unknown
         notes={
             "shape": f"m{m}n{N}k{k}",

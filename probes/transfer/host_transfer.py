@@ -11,6 +11,7 @@ card it is unsupported. The peer cases have never run on real hardware.
 Samples are taken on each CPU core in turn, passing over those that other work is slowing. `host_us` and `gb_per_s`
 come from their 2% quantile, so they are those of an undisturbed copy from the best core tried. `host_median_us` is
 their median, and also shows stalls.
+Under `--repeat`, each figure is the geometric mean over three processes.
 """
 
 import ctypes

@@ -8,8 +8,8 @@ cluster shares each box by multicast: `gb_per_s` counts it once, and `delivered_
 `latency` is one warp's wait for one box, issue included; a store's ends when `wait_group` returns, which is
 sooner than a trip to L2.
 
-Where the boxes lie in memory moves L2's bandwidth by up to 10%. So with 16 KiB or more in flight it is the median
-over 48 places, and every latency is the mean over 16.
+Where the boxes lie in memory moves L2's bandwidth by up to 10%, and which SM gets which block by 5%. So with 16 KiB or
+more in flight it is taken over 48 places, with the SMs shuffled before each. Every latency is the mean over 16 places.
 
 A timed load samples its last box. The same kernel then runs again at the first place, and compares every byte of
 every box in shared memory with a plain load. Stores are read back whole. `edges` copies a small tensor with padded

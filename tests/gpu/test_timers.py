@@ -122,6 +122,22 @@ def test_steps_that_are_sampled_one_by_one_give_the_median_step(gpu, cold, wrapp
     assert timing.timer == ("activity" if wrapped else "")
 
 
+@pytest.mark.parametrize("wrapped", [False, True], ids=["launch", "it-waits"])
+def test_shuffles_give_blocks_other_sms_and_are_not_timed(gpu, wrapped):
+    with gpu.case("", [built(gpu, SPIN)]):
+        watch, orders = Stopwatch(gpu, gpu.card.sm_count), set()
+        spin = gpu.launch(SPIN, gpu.card.sm_count, 1, 50_000, watch.laps)
+
+        def figures(timed):
+            orders.add(tuple(watch.read()["sm"]))
+            return {}
+
+        step = (lambda: (spin(), gpu.synchronize())) if wrapped else spin
+        timing = measure({}, Trial(step, figures=figures, timer=Timer(shuffles=2, more_readings=20)), gpu).timing
+    assert len(orders) > 3
+    assert timing.median == pytest.approx(51e-6, abs=2e-6)
+
+
 def test_a_host_delay_leaves_the_result_unchanged(spin, monkeypatch):
     def delayed(function):
         return lambda *args: (time.sleep(0.0005), function(*args))[1]

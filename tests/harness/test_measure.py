@@ -48,7 +48,7 @@ def read_in_turn(readings, gpu):
         last[:] = last or readings[:1]
         return {"cycles": Figure(last[0], 2 * last[0])}
 
-    return measure({}, Trial(step, lambda: None, figures, Timer(readings=len(readings))), gpu(last))
+    return measure({}, Trial(step, lambda: None, figures, Timer(more_readings=len(readings) - 1)), gpu(last))
 
 
 def test_a_figure_is_the_median_of_its_readings_and_keeps_that_ones_ceiling():

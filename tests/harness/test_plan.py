@@ -36,3 +36,8 @@ def test_quick_takes_settings_too():
 )
 def test_the_bank_model(stride, width, ways):
     assert predicted_ways(stride, width) == ways
+
+
+def test_no_tensor_work_follows_the_probe_that_lowers_its_clock():
+    names = [request.probe.name for request in plan([], everything=True)]
+    assert names[-4:] == ["smem-bank-conflict", "driver-api", "host-transfer", "launch-overhead"]
