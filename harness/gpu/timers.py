@@ -79,7 +79,7 @@ def _typical_call(step: Step, trace: Trace, preludes: Sequence[Step], batch_seco
 
 def _mean_in_batch(step: Step, typical: Call, trace: Trace, seconds: float) -> float:
     """As many calls as a graph will hold, since capture itself cannot see a rare one that works outside the graph."""
-    count = min(MOST_LAUNCHES, math.ceil(seconds / max(typical.seconds, 1e-9)))
+    count = min(MOST_LAUNCHES, max(1, math.ceil(seconds / max(typical.seconds, 1e-9))))
     for _ in range(count):
         step()
     require_repeats(typical, batch := trace.take(), count)

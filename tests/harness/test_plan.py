@@ -38,6 +38,6 @@ def test_the_bank_model(stride, width, ways):
     assert predicted_ways(stride, width) == ways
 
 
-def test_no_tensor_work_follows_the_probe_that_lowers_its_clock():
+def test_probes_that_follow_the_tensor_clock_run_together():
     names = [request.probe.name for request in plan([], everything=True)]
-    assert names[-4:] == ["smem-bank-conflict", "driver-api", "host-transfer", "launch-overhead"]
+    assert names[names.index("gemm") :][:4] == ["gemm", "gemm-tail", "tile-scheduling", "wgmma-ptx"]
