@@ -11,8 +11,6 @@ from gpuprobe.harness.records import axis_text
 from gpuprobe.harness.spec.axes import allowed_values, narrow, parse_value
 
 MOST_COMBINATIONS = 10_000
-# Later in the suite, an H100 or H200 often runs tensor work at a clock that is 2 to 5% lower, for 20 s or so.
-_RUNS_AFTER = {"tile-scheduling": "gemm-tail", "wgmma-ptx": "gemm-tail"}
 
 
 @dataclass(frozen=True)
@@ -37,18 +35,14 @@ def plan(
     if not (probes := [probe for probe in probes if probe.name not in left_out]):
         raise UsageError("--exclude leaves no probe to run")
     if everything:
-        probes.sort(key=_place_in_suite)
+        # Those that can share a worker go first. When the host is timed, nothing is left to compile in the background.
+        probes.sort(key=lambda probe: (probe.spec.times_host, probe.spec.changes_context))
     wanted = _split_settings(settings)
     known = {axis for probe in probes for axis in allowed_values(probe.axes)}
     for axis in wanted:
         if axis not in known:
             raise unknown("axis", axis, sorted(known))
     return [_request(probe, wanted, quick) for probe in probes]
-
-
-def _place_in_suite(probe: LoadedProbe) -> tuple[bool, bool, str]:
-    """Those that can share a worker go first. When the host is timed, nothing is left to compile in the background."""
-    return probe.spec.times_host, probe.spec.changes_context, _RUNS_AFTER.get(probe.name, probe.name)
 
 
 def _split_names(given: Sequence[str]) -> list[str]:

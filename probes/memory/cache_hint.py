@@ -116,7 +116,7 @@ def trial(case: Case, gpu: gp.CaseGpu) -> gp.Trial:
         check=check,
         moved=moved,
         level="dram" if case.regime == "wiki-stream" else LEVELS.get(case.regime, "l2"),
-        timer=gp.Timer(cold=is_cold, shuffles=int(case.regime in ("l1", "l2", "wiki-reuse"))),
+        timer=gp.Timer(cold=is_cold, shuffles=int(case.regime in ("l1", "wiki-reuse"))),
         notes=notes,
         counters=counters,
     )

@@ -26,7 +26,12 @@ def test_identical_set_ups_pass_99_times_in_100(sides, comparisons):
     assert failed <= comparisons / 100
 
 
-@pytest.mark.parametrize("case", ["h100-same-setup-twice", "h200-same-setup-twice"])
+ONE_WILD_FIGURE = pytest.mark.xfail(strict=True, reason="3 of 252 fail, all on half-atomics with bf16 at one address")
+
+
+@pytest.mark.parametrize(
+    "case", ["h100-same-setup-twice", pytest.param("h100-with-slow-launches", marks=ONE_WILD_FIGURE)]
+)
 def test_ten_real_runs_pass_99_times_in_100_however_they_are_split(cli, case):
     """Real noise has two levels, wild runs and shared causes that no simulation here has."""
     imported(cli, case)

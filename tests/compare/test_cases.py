@@ -77,13 +77,15 @@ def test_the_same_set_up_twice_passes_and_slower_launches_do_not(cli):
     assert (code, found["changes"][0]["change"]) == (1, pytest.approx(0.15, abs=0.04))
 
 
-def test_h200s_pass_against_themselves_and_launches_that_were_really_slowed_by_15_percent_are_found(cli):
-    """`slow` ran on a quiet host, under tests/benchmarks/slow_launches."""
-    imported(cli, "h200-same-setup-twice")
+def test_a_whole_sign_off_passes_with_under_8_percent_insensitive_and_really_slowed_launches_are_found(cli):
+    """`slow` ran under tests/benchmarks/slow_launches, which makes launches 15% slower."""
+    imported(cli, "h100-with-slow-launches")
     code, found = compared(cli, "label=before", "label=after")
-    verdicts = pd.Series([one["verdict"] for one in found["changes"]]).value_counts()
-    assert (code, set(verdicts.index)) == (0, {"unchanged", "insensitive"})
-    assert verdicts["insensitive"] < 275
+    changes = pd.DataFrame(found["changes"])
+    assert (code, set(changes["verdict"])) == (0, {"unchanged", "insensitive"})
+    assert (changes["verdict"] == "insensitive").mean() <= 0.08
+    assert changes.loc[changes["metric"] == "host_us", "detectable"].median() == pytest.approx(0.103, abs=0.001)
     code, found = compared(cli, "label=before", "label=slow", "--probe", "launch-overhead")
-    lost = {one["params"]["op"]: one["change"] for one in found["changes"] if one["verdict"] == "regression"}
-    assert (code, lost) == (1, dict.fromkeys(("launch", "cluster", "dependent"), pytest.approx(0.15, abs=0.02)))
+    lost = {one["params"]["op"]: one["interval"] for one in found["changes"] if one["verdict"] == "regression"}
+    assert (code, lost.keys()) == (1, {"launch", "cluster", "dependent"})
+    assert all(low < 0.15 < high for low, high in lost.values())

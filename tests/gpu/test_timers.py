@@ -138,13 +138,6 @@ def test_shuffles_give_blocks_other_sms_and_are_not_timed(gpu, wrapped):
     assert timing.median == pytest.approx(51e-6, abs=2e-6)
 
 
-def test_a_function_can_be_timed_one_call_to_a_sample(gpu):
-    with gpu.case("", [built(gpu, SPIN)]):
-        spin = gpu.launch(SPIN, 1, 1, 50_000, Stopwatch(gpu).laps)
-        case = measure({}, Trial(lambda: spin(), timer=Timer(batch=0)), gpu)
-    assert (case.status, case.timing.launches_per_sample) == ("ok", 1)
-
-
 def test_a_host_delay_leaves_the_result_unchanged(spin, monkeypatch):
     def delayed(function):
         return lambda *args: (time.sleep(0.0005), function(*args))[1]

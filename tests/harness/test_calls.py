@@ -1,7 +1,10 @@
+from types import SimpleNamespace
+
 import pytest
 
 from gpuprobe.harness.calls import Call, Work, require_repeats, require_same_work, unevenness
 from gpuprobe.harness.errors import Untimeable
+from gpuprobe.harness.gpu.timers import _mean_in_batch
 from gpuprobe.harness.records import Launched
 
 
@@ -50,3 +53,9 @@ def test_a_kernel_that_skips_its_work_shows_in_its_time():
     assert "to 900.0 us" in unevenness([ONE, ONE], mean_in_batch=900e-6)
     assert not unevenness([ONE, Call((kernel(0, 150_000),))])
     assert not unevenness([Call((kernel(0, 1000),)), Call((kernel(0, 4000),))])
+
+
+def test_a_timer_with_no_batch_still_looks_at_one_call():
+    made = []
+    trace = SimpleNamespace(take=lambda: Call((kernel(),) * len(made)))
+    assert _mean_in_batch(lambda: made.append(1), ONE, trace, 0) == ONE.seconds

@@ -36,8 +36,3 @@ def test_quick_takes_settings_too():
 )
 def test_the_bank_model(stride, width, ways):
     assert predicted_ways(stride, width) == ways
-
-
-def test_probes_that_follow_the_tensor_clock_run_together():
-    names = [request.probe.name for request in plan([], everything=True)]
-    assert names[names.index("gemm") :][:4] == ["gemm", "gemm-tail", "tile-scheduling", "wgmma-ptx"]
