@@ -128,6 +128,8 @@ def load_probe(reference: str) -> LoadedProbe:
         probe = LoadedProbe(name, reference, module, spec.probe() if isinstance(spec, Definition) else spec)
         check_cases([*probe.spec.cases, *probe.spec.quick])
         check_description(probe.description)
+        if probe.spec.processes < 1:
+            raise UsageError("processes must be 1 or more")
     except UsageError as error:
         raise UsageError(f"{reference}: {error}") from None
     return probe

@@ -47,8 +47,6 @@ def define(
     """
     if not (isinstance(axes, type) and dataclasses.is_dataclass(axes)):
         raise UsageError("define takes the class of the probe's cases, a @dataclass(frozen=True)")
-    if processes < 1:
-        raise UsageError("processes must be 1 or more")
     settings = {
         "revision": revision,
         "times_host": times_host,

@@ -11,6 +11,7 @@ import pytest
 from gpuprobe.harness.catalog import load_probe
 from gpuprobe.harness.device.bundle import refreshed
 from gpuprobe.harness.device.nvml import NvmlCard
+from gpuprobe.harness.errors import UsageError
 from gpuprobe.harness.plan import Request, plan
 from gpuprobe.harness.store.database import Store
 from gpuprobe.harness.worker.ahead import sharing_groups
@@ -89,6 +90,20 @@ def test_a_repeat_pools_several_processes_and_a_lone_run_does_not():
     assert [run.bundle["software"]["processes"] for run in (first, second, lone)] == [3, 3, 1]
     assert [run.cases[1].reason for run in (first, second)] == ["wrong output: this once", ""]
     assert len(first.cases[0].timing.samples) == 3 * len(lone.cases[0].timing.samples)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        COUNTS_ITS_PROCESSES.replace("processes=3", "processes=0"),
+        Path(MISHAPS).read_text().replace("trial=trial,", "trial=trial, processes=0,"),
+    ],
+    ids=["define", "long-form"],
+)
+def test_a_probe_needs_at_least_one_process(source):
+    Path("none.py").write_text(source)
+    with pytest.raises(UsageError, match="processes must be 1 or more"):
+        load_probe("none.py")
 
 
 def test_a_mishap_costs_one_case_and_the_rest_go_on():
