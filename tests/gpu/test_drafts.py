@@ -7,7 +7,6 @@ from gpuprobe.harness.records import Run
 from gpuprobe.harness.records.results import Results
 from gpuprobe.harness.running.catalog import load_probe
 from tests.probes.test_untried_cases import UNTRIED, settings_for
-from tools.drafts import DRAFTS
 
 pytestmark = pytest.mark.gpu
 
@@ -32,8 +31,8 @@ def run(cli, gpu):
 @pytest.fixture
 def draft(run):
     def results(name, **allowed):
-        done = run(DRAFTS[name], **allowed)
-        assert len(done.findings) == len(load_probe(DRAFTS[name]).spec.findings), done.findings
+        done = run(name, **allowed)
+        assert len(done.findings) == len(load_probe(name).spec.findings), done.findings
         assert not [sentence for sentence in done.findings if "is broken" in sentence]
         return Results(done.cases, done.description.metrics)
 

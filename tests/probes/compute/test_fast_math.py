@@ -8,10 +8,9 @@ from gpuprobe.harness.errors import WrongOutput
 from gpuprobe.harness.running.catalog import load_probe
 from gpuprobe.harness.spec import Timed
 from tests.probes.made_up import checked_trial, findings_of
-from tools.drafts import DRAFTS
 from tools.lock.stand_in import CARDS
 
-DRAFT = DRAFTS["fast-math"]
+NAME = "fast-math"
 
 
 def kernel_of(function):
@@ -26,7 +25,7 @@ def test_errors_are_counted_in_last_places(gpu, off_by):
     def quotient(x, y):
         return ((x / y).astype(np.float32).view(np.int32) + off_by).view(np.float32)
 
-    trial = checked_trial(DRAFT, gpu, kernel_of(quotient), function="divide")
+    trial = checked_trial(NAME, gpu, kernel_of(quotient), function="divide")
     figures = trial.figures(Timed(1e-3, 1e9, gpu.card, None))
     assert figures["max_ulp"] == pytest.approx(off_by + 0.5, abs=0.01)
     assert figures["median_ulp"] == pytest.approx(off_by or 0.25, abs=0.02)
@@ -34,11 +33,11 @@ def test_errors_are_counted_in_last_places(gpu, off_by):
 
 def test_only_an_approximation_may_be_rough_and_none_may_be_another_function(gpu):
     rough = kernel_of(lambda x, y: np.tanh(x) * (1 + 2**-11))
-    checked_trial(DRAFT, gpu, rough, function="tanh", call="intrinsic")
+    checked_trial(NAME, gpu, rough, function="tanh", call="intrinsic")
     with pytest.raises(WrongOutput):
-        checked_trial(DRAFT, gpu, rough, function="tanh")
+        checked_trial(NAME, gpu, rough, function="tanh")
     with pytest.raises(WrongOutput):
-        checked_trial(DRAFT, gpu, kernel_of(lambda x, y: np.cos(x)), function="sin", call="intrinsic", arguments="wide")
+        checked_trial(NAME, gpu, kernel_of(lambda x, y: np.cos(x)), function="sin", call="intrinsic", arguments="wide")
 
 
 def findings(rate, ulp, instructions=lambda case: 2):
@@ -46,7 +45,7 @@ def findings(rate, ulp, instructions=lambda case: 2):
         errors = {"max_ulp": ulp(case), "median_ulp": ulp(case) / 4}
         return {"tresults_per_s": rate(case), "instructions": instructions(case), **errors}
 
-    return findings_of(DRAFT, figures)
+    return findings_of(NAME, figures)
 
 
 def test_findings_when_approximations_pay_and_cost():
@@ -91,9 +90,9 @@ def test_flushing_is_advised_for_its_instructions_where_mufu_hides_them():
 @pytest.mark.exhaustive
 @pytest.mark.parametrize(("build", "count"), [("plain", 5), ("ftz", 2)])
 def test_a_calls_instructions_are_counted_without_the_loops_own(gpu, build, count):
-    probe, axes = load_probe(DRAFT), {"function": "exp", "call": "intrinsic", "build": build}
+    probe, axes = load_probe(NAME), {"function": "exp", "call": "intrinsic", "build": build}
     with Builder(CARDS[0]) as builder:
         (built,) = builder.build(probe, [probe.axes(**axes)])
     gpu.machine_code = lambda kernel: built.kernels[0]
-    trial = checked_trial(DRAFT, gpu, kernel_of(lambda x, y: np.exp(x)), **axes)
+    trial = checked_trial(NAME, gpu, kernel_of(lambda x, y: np.exp(x)), **axes)
     assert trial.figures(Timed(1e-3, 1e9, gpu.card, None))["instructions"] == count

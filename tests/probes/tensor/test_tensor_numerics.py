@@ -11,15 +11,14 @@ from gpuprobe.harness.measuring.case import verify
 from gpuprobe.harness.records import Case, Figure
 from gpuprobe.harness.running.catalog import load_probe
 from gpuprobe.probes._common.number_formats import decode, encode
+from gpuprobe.probes.tensor._adder import DEPTH, NO_EXPONENT, ROUNDINGS, Adder, mismatches
+from gpuprobe.probes.tensor._dot_products import infer, random_operands, storage_of
 from tests.probes.tensor.exact_adder import exact_diagonal, exact_product
-from tools.drafts import DRAFTS
-from tools.drafts._adder import DEPTH, NO_EXPONENT, ROUNDINGS, Adder, mismatches
-from tools.drafts._dot_products import infer, random_operands, storage_of
 
-DRAFT = DRAFTS["tensor-numerics"]
+NAME = "tensor-numerics"
 HOPPER_BF16 = Adder("bf16", 16, 25, lowest_exponent=-133)
 HOPPER_FP8 = Adder("e4m3", 32, 13, sum_bits=13)
-# From the sources that tools/drafts/_adder.py names.
+# From the sources that probes/tensor/_adder.py names.
 PUBLISHED = {
     "ampere f16": Adder("f16", 8, 24),
     "ampere bf16": Adder("bf16", 8, 24, lowest_exponent=-132),
@@ -117,7 +116,7 @@ def test_the_random_dot_products_expose_a_mistake_in_any_one_field(unit):
 
 def trial_on(gpu, unit, spoil=lambda sums: sums):
     """The large launch goes through `spoil`."""
-    probe, storage = load_probe(DRAFT), storage_of(unit.dtype)
+    probe, storage = load_probe(NAME), storage_of(unit.dtype)
     probe.module.SIDE = 128
 
     def model(kernel, grid, block, a, b, c, out):
@@ -151,7 +150,7 @@ def test_one_wrong_bit_is_a_mismatch_and_a_wrong_layout_fails_the_check(gpu):
 
 
 def findings(*native, older=HOPPER_BF16, missed=()):
-    probe = load_probe(DRAFT)
+    probe = load_probe(NAME)
 
     def stored(adder, instruction, opcode):
         counts = {name: getattr(adder, name) for name in probe.module.COUNTS}

@@ -5,9 +5,8 @@ import pytest
 
 from gpuprobe.harness.errors import WrongOutput
 from tests.probes.made_up import checked_trial, findings_of
-from tools.drafts import DRAFTS
 
-DRAFT = DRAFTS["async-copy"]
+NAME = "async-copy"
 
 
 def kernel_that(*, reads=lambda visits: visits, skips=0):
@@ -23,14 +22,14 @@ def kernel_that(*, reads=lambda visits: visits, skips=0):
 
 @pytest.mark.parametrize(("multiplies", "blocks"), [(0, 1), (8, 3)])
 def test_the_check_passes_the_right_sums(gpu, multiplies, blocks):
-    trial = checked_trial(DRAFT, gpu, kernel_that(), multiplies=multiplies, blocks=blocks)
+    trial = checked_trial(NAME, gpu, kernel_that(), multiplies=multiplies, blocks=blocks)
     assert trial.moved > 8 * gpu.card.l2_bytes
 
 
 @pytest.mark.parametrize("fault", [{"reads": lambda visits: visits - 2 * (visits == 9)}, {"skips": 4}])
 def test_the_check_fails_one_stale_stage_or_less_arithmetic(gpu, fault):
     with pytest.raises(WrongOutput):
-        checked_trial(DRAFT, gpu, kernel_that(**fault), multiplies=8)
+        checked_trial(NAME, gpu, kernel_that(**fault), multiplies=8)
 
 
 def test_findings_when_stages_copies_and_blocks_all_pay():
@@ -38,7 +37,7 @@ def test_findings_when_stages_copies_and_blocks_all_pay():
         useful = min(case.stages, 6 if case.copy == "tma" else 3) if case.multiplies < 64 else 1
         return {"gb_per_s": {"plain": 200, "cp.async": 300, "tma": 330}[case.copy] * useful * case.blocks}
 
-    found = findings_of(DRAFT, figures)
+    found = findings_of(NAME, figures)
     assert found["stages"].startswith(
         "Give cp.async 3 stages: 900 GB/s, against 300 with one. Give TMA 6 stages, the m"
     )
@@ -49,7 +48,7 @@ def test_findings_when_stages_copies_and_blocks_all_pay():
 
 
 def test_findings_when_the_differences_are_noise():
-    found = findings_of(DRAFT, lambda case: {"gb_per_s": 1000 + case.stages + case.blocks + 5 * (case.copy != "plain")})
+    found = findings_of(NAME, lambda case: {"gb_per_s": 1000 + case.stages + case.blocks + 5 * (case.copy != "plain")})
     assert found["stages"].startswith(
         "More than one stage gains cp.async nothing. More than one stage gains TMA nothing"
     )
