@@ -1,4 +1,3 @@
-// This has never run on a card.
 // On each trip a thread takes one of several paths of FMAs. Defines: KERNELS, which names the macro below for each
 // kernel wanted.
 #include "ptx/arithmetic.cuh"

@@ -1,4 +1,3 @@
-// This kernel has never run on a card.
 // One fp32 function, over and over, in independent chains. Defines: INTRINSIC, CHAINS, STEPS (a chain, a trip).
 
 // The compiler cannot know that `zero` is zero, so each call waits for the one before and no part of it is hoisted.

@@ -30,7 +30,7 @@ extern "C" __global__ void __launch_bounds__(1024) chains(const Bits* inputs, in
 }
 
 #ifdef ADDEND
-// This one has never run on a card. A literal takes none of the register file's reads.
+// A literal takes none of the register file's reads.
 extern "C" __global__ void __launch_bounds__(1024) constant_chains(const Bits* inputs, int trips, Bits* out, Lap* laps) {
   const Bits* own = inputs + threadIdx.x % 32;
   run_chains(own, own[0], ADDEND, trips, out, laps);

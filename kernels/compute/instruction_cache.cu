@@ -1,4 +1,3 @@
-// This has never run on a card.
 // A loop of additions whose length is chosen at run time, since long code is slow to compile. Defines: FIRST_SPARE and
 // SPARE, the instructions that the first and each later segment leave for the loop's own, and KERNELS, which names the
 // macro below for each kernel wanted.

@@ -1,4 +1,3 @@
-// This has never run on a card.
 // Independent loads or additions in each thread. Defines: TRIP_ADDS, MOST_THREADS (of a block that loads), and KERNELS,
 // which names the macros below that make those wanted.
 #include "ptx/global_memory.cuh"

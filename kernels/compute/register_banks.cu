@@ -1,4 +1,3 @@
-// This has never run on a card.
 // Chains of fp32 FMAs that differ in where their operands come from. Defines: TRIP_FMAS, and KERNELS, which names the
 // macro below for each kernel wanted.
 

@@ -104,7 +104,6 @@ KERNEL __cluster_dims__() cluster(PARAMETERS) { TIME_BARRIER(cluster_sync()); }
 
 KERNEL __cluster_dims__() cluster_relaxed(PARAMETERS) { TIME_BARRIER(cluster_arrive_relaxed(), cluster_wait()); }
 
-// The next two have never run on a card.
 KERNEL __cluster_dims__() cluster_shared(PARAMETERS) {
   TIME_BARRIER(release_shared_to_cluster(), cluster_arrive_relaxed(), cluster_wait());
 }

@@ -1,4 +1,3 @@
-// This has never run on a card.
 // Ways to give every lane the sum of a warp's 32 values. Defines: SUMS_PER_TRIP, and KERNELS, which names the macro
 // below for each kernel wanted.
 #include "stopwatch.cuh"

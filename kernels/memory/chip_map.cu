@@ -1,4 +1,3 @@
-// These kernels have never run on a card.
 // Where each SM sits, and what the side of L2 that it reads costs. Defines: CHAIN, THREADS, VECTORS, PAGE_BYTES.
 #include "memory/checksums.cuh"
 #include "ptx/barriers.cuh"

@@ -3,7 +3,7 @@
 #include "memory/tiles.cuh"
 #include "ptx/eviction_policy.cuh"
 
-// A STREAM_LOAD that takes about as long as one from DRAM, and touches no memory. It has never run on a card.
+// A STREAM_LOAD that takes about as long as one from DRAM, and touches no memory.
 __device__ inline Vector load_nothing(const Vector*) {
   const long long due = sm_cycle() + 1000;
   while (sm_cycle() < due) {}

@@ -1,4 +1,4 @@
-// This kernel has never run on a card. Each thread sums all the fields of a record. Defines: BYTES, THREADS, FIELDS.
+// Each thread sums all the fields of a record. Defines: BYTES, THREADS, FIELDS.
 #include "memory/checksums.cuh"
 #include "ptx/global_memory.cuh"
 

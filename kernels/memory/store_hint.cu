@@ -23,7 +23,6 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   record_warp_sum(sum_tiles_timed<load_cg>(data, tiles, laps), sums);
 }
 
-// This one has never run on a card.
 extern "C" __global__ void __launch_bounds__(THREADS)
     read_last_use(const Vector* data, unsigned tiles, unsigned* sums, Lap* laps) {
   record_warp_sum(sum_tiles_timed<load_lu>(data, tiles, laps), sums);

@@ -1,4 +1,3 @@
-// This kernel has never run on a card.
 // D = A x B + C, where K is that of one instruction. Defines: MMA (a struct of ptx/mma.cuh), or else WGMMA.
 #include "generated/wgmma.cuh"
 #include "ptx/mma.cuh"

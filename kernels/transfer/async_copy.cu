@@ -1,4 +1,3 @@
-// This kernel has never run on a card.
 // Streams tiles through shared memory, and multiplies what arrives. Defines: THREADS, UNITS (a thread, a tile), STAGES.
 // A block visits every gridDim.x-th tile.
 #include "ptx/bulk_copy.cuh"

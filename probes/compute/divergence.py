@@ -6,8 +6,6 @@ The same machine code runs with the lanes of each warp on different paths, and w
 that pair differs in divergence alone. Only the FMAs whose result a thread keeps are counted.
 
 A branch has paths of at least 8 FMAs, since the compiler turns shorter ones into predicated instructions by itself.
-
-This probe has never run on a card.
 """
 
 from dataclasses import dataclass

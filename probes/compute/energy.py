@@ -28,7 +28,7 @@ class Case:
     load=wgmma: bf16 tensor work with wgmma, from shared memory
     load=l2-read: 16-byte loads that skip L1, over a quarter of L2
     load=dram-copy: a copy between arrays that are far larger than L2
-    load=dram-read: the launch of l2-read, over 16 times the size of L2; it has never run on a card
+    load=dram-read: the launch of l2-read, over 16 times the size of L2
     data: what the operands or the arrays hold
     """
 
@@ -38,6 +38,7 @@ class Case:
 
 PROBE = gp.define(Case, times_host=True)  # compiling in the background would leave the card idle between samples
 PROBE.cases(data=gp.EVERY, load=("ffma", "mma-sync", "wgmma", "l2-read", "dram-copy"))
+PROBE.cases(load="dram-read")
 PROBE.quick(Case())
 PROBE.metric("watts", least_change=0.05)
 PROBE.metric("idle_watts", least_change=0.1)

@@ -1,7 +1,5 @@
 """What do fp32's fast intrinsics and --use_fast_math gain in speed, and what do they cost in error?
 
-This probe has never run on a card.
-
 1024 threads an SM each call one function in independent chains. One logic instruction for each argument keeps the
 compiler from hoisting the call, and is included in the rate. Where a function is approximated, the ceiling is the rate
 of the special-function unit (MUFU). A rate at that ceiling hides the call's other instructions, which a kernel with

@@ -31,7 +31,7 @@ class Case:
     """
     variant: the number type; f16x2 and bf16x2 are packed, with two values in a register (__half2, __nv_bfloat162)
     op: the instruction; fma is a fused multiply-add, and counts as two operations
-    op=fma-constant: an FMA whose addend is a literal, and not a register; it has never run on a card
+    op=fma-constant: an FMA whose addend is a literal, and not a register
     chains: independent chains of the instruction in each thread
     launch=saturating: 1024 threads on every SM
     launch=wiki: a short launch of 528 x 256 threads
@@ -57,6 +57,7 @@ FMA: gp.Where = {"op": "fma", "launch": "saturating"}
 PROBE = gp.define(Case)
 PROBE.cases(variant=gp.EVERY, op=("fma", "add", "mul"))
 PROBE.cases(variant=gp.EVERY, chains=(1, 2, 4, 16))
+PROBE.cases(op="fma-constant", variant=tuple(LITERALS), chains=1)
 PROBE.cases(variant=gp.EVERY, chains=4, launch="wiki")
 PROBE.cases(variant=gp.EVERY, chains=1, launch="latency")
 PROBE.quick(variant=("f32", "f16x2"))

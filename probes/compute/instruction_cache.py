@@ -4,8 +4,6 @@ Every SM runs a loop of fp32 additions, each of which reads one register, in fou
 16 bytes. Loops of 4 KiB and more are the same kernel, left after so many segments of 4 KiB, so they differ in length
 alone. An untimed trip comes first. Warps that run together can share a fetch, so each size runs with one warp for each
 scheduler and with eight. The size that a loop really has is counted from its machine code.
-
-This probe has never run on a card.
 """
 
 from dataclasses import dataclass

@@ -5,8 +5,6 @@ chains of fp32 additions on one SM. The grid sets the warps on an SM, so one ker
 and a case is invalid if an SM got more than its share. A `bounded` kernel is compiled with __launch_bounds__ for as
 many blocks as fill an SM, and the others for one block. The loads in flight are counted from the machine code: the
 most that a thread has issued and not yet used.
-
-This probe has never run on a card.
 """
 
 import re

@@ -7,8 +7,6 @@ counted from the machine code as if every flag held, which is the best case: a c
 
 The compiler chooses good banks where it can. `one-bank` and `both-banks` deny it the choice, by taking operands from
 128-bit loads and making one step of 24 chains a trip. The loop's own instructions cost both about a tenth of the peak.
-
-This probe has never run on a card.
 """
 
 import re

@@ -60,8 +60,8 @@ class Case:
     sync=mbarrier-per-warp: the same, but one thread arrives for each warp
     sync=cluster: cluster.sync(), which also publishes each thread's writes
     sync=cluster-relaxed: barrier.cluster with a relaxed arrival, which publishes no writes
-    sync=cluster-shared: a relaxed arrival after a fence for shared memory alone; it has never run on a card
-    sync=cluster-anywhere: cluster.sync() at each place on the card in turn; it has never run on a card
+    sync=cluster-shared: a relaxed arrival after a fence for shared memory alone
+    sync=cluster-anywhere: cluster.sync() at each place on the card in turn
     sync=grid: a counter in global memory, used as cooperative groups' grid.sync() uses it
     sync=next-kernel: the end of one kernel and the start of the next, in a CUDA graph
     sync=fence-block: __threadfence_block
@@ -87,6 +87,7 @@ class Case:
 PROBE = gp.define(Case, revision=2)
 PROBE.cases(sync=IN_BLOCK, warps=WARPS)
 PROBE.cases(sync=("cluster", "cluster-relaxed"), blocks=(2, 4, 8, 16))
+PROBE.cases(sync=("cluster-shared", "cluster-anywhere"), blocks=2)
 PROBE.cases(sync=GRID, blocks=(2, 16, 64, 128))
 PROBE.cases(sync=FENCES, warps=(1, 8, 32))
 PROBE.quick(Case("block"), Case("grid", blocks=2))

@@ -6,8 +6,6 @@ SM takes four independent sums at a time. Shuffles and shared memory move 32 wor
 those two ways a ceiling. The `atomics` probe covers sums across a grid.
 
 The compiler cannot see here that a warp's atomics share a word. Where it can, it sums integers with redux first.
-
-This probe has never run on a card.
 """
 
 from dataclasses import dataclass

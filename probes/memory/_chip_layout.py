@@ -1,4 +1,4 @@
-"""Infers a chip's GPCs and sides of L2 from readings. It has met only simulated chips, and has never run on a card."""
+"""Infers a chip's GPCs and sides of L2 from readings."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Takes the readings that all the cases of chip-map share. It has never run on a card."""
+"""Takes the readings that all the cases of chip-map share."""
 
 import functools
 from contextlib import suppress

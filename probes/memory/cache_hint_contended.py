@@ -38,14 +38,14 @@ class Case:
     load: how the hot data is read, such as cg for __ldcg
     load=evict-last: with L2's evict-last priority
     load=window: under an access-policy window that marks it as persisting
-    load=cs: with __ldcs; it has never run on a card
+    load=cs: with __ldcs
     neighbour: what happens between two reads of the hot data
     neighbour=stream: plain loads read other data of twice the size of L2
     neighbour=stream-cs: that stream with __ldcs
     neighbour=stream-lu: that stream with __ldlu
     neighbour=stream-evict-first: that stream with L2's evict-first priority
-    neighbour=pause: a wait of about a stream's length, with no loads; it has never run on a card
-    neighbour=short-stream: plain loads read a third of the size of L2; it has never run on a card
+    neighbour=pause: a wait of about a stream's length, with no loads
+    neighbour=short-stream: plain loads read a third of the size of L2
     neighbour=own-write: the loading thread overwrites the word
     neighbour=own-write-pinned: the same, where the compiler cannot move or merge the second load
     neighbour=remote-write: another SM overwrites the word, and sets a flag
@@ -88,6 +88,8 @@ PROBE.cases(neighbour=READERS, when=gp.EVERY)
 PROBE.cases(load="cv", neighbour=("none", "stream"), when=gp.EVERY)
 PROBE.cases(load=MARKED, set_aside=gp.EVERY, when=gp.EVERY)
 PROBE.cases(load="evict-last", neighbour="stream-evict-first", when=gp.EVERY)
+PROBE.cases(neighbour="pause")
+PROBE.cases(neighbour="short-stream", when="next-kernel", load=("default", "cs"))
 PROBE.cases(neighbour=WRITERS, load=STALE_LOADS, when=gp.EVERY)
 PROBE.quick(neighbour=("none", "stream"))
 PROBE.metric("hot_gb_per_s", title="hot set", least_change=0.1)

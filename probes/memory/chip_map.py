@@ -1,7 +1,5 @@
 """Where does each SM of this card sit, and what do reads from its own side of L2 gain?
 
-This probe has never run on a card.
-
 A cluster stays within one GPC, so SMs that ever share a cluster of 2 to 8 blocks are in the same one. These are the
 GPCs as clusters see them: TPCs that join no cluster of more than 2 are listed as GPC 0. GPCs are counted only if they
 hold as many clusters of each size as the driver says that the card does. A TPC is an even SM and the next, and TPCs are

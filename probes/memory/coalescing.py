@@ -4,7 +4,7 @@ Lane L of a warp loads element `offset` + L x `stride`, of 4, 8 or 16 bytes. Eve
 4 loads in flight. `l2` passes many times over a quarter of L2, and `dram` once over 40 times its size. `cg` loads
 skip L1; `default` ones let neighbouring warps share a line there. The useful rate counts the bytes that were asked
 for. The sector rate counts the 32-byte sectors that each warp's request touches, and hardware counters
-check that number as `sectors_per_request`. Their count of DRAM's bytes has never run on a card in this probe.
+check that number as `sectors_per_request`.
 """
 
 from dataclasses import dataclass
@@ -35,8 +35,8 @@ class Case:
     hint=cg: __ldcg, which skips L1
     hint=default: a plain load
     layout=strided: each lane loads one element, as in reading one field of an array of structures
-    layout=structs: each lane loads all `stride` fields of a structure; it has never run on a card
-    layout=arrays: the same loads, from an array for each field; it has never run on a card
+    layout=structs: each lane loads all `stride` fields of a structure
+    layout=arrays: the same loads, from an array for each field
     """
 
     level: Literal["l2", "dram"] = "dram"
@@ -60,6 +60,7 @@ PROBE.cases(level=LEVELS, offset=OFFSETS)
 PROBE.cases(level=LEVELS, bytes=(8, 16), stride=(1, 2, 4, 8, 16))
 PROBE.cases(level=LEVELS, bytes=(8, 16), offset=1)
 PROBE.cases(hint="default", offset=OFFSETS)
+PROBE.cases(layout=("structs", "arrays"), hint="default", stride=(4, 16))
 PROBE.quick(stride=(1, 8))
 PROBE.metric("gb_per_s", title="useful", least_change=0.02)
 PROBE.metric("sector_gb_per_s", title="sectors", better="")

@@ -44,9 +44,9 @@ class Case:
     regime=then-read: the next kernel reads what was stored
     regime=then-stream-then-read: the same, with a read of other data in between
     regime=own-read: a block loads lines that it has just stored
-    regime=scratch: a small buffer is written and read, then twice L2's size is streamed; it has never run on a card
-    regime=scratch-lu-read: the same, with __ldlu on the small buffer; it has never run on a card
-    regime=scratch-lu-stream: the same, with __ldlu on the stream; it has never run on a card
+    regime=scratch: a small buffer is written and read, then twice L2's size is streamed
+    regime=scratch-lu-read: the same, with __ldlu on the small buffer
+    regime=scratch-lu-stream: the same, with __ldlu on the stream
     hint: the store intrinsic, such as cs for __stcs
     hint=default: a plain store
     """
@@ -60,6 +60,7 @@ class Case:
 
 PROBE = gp.define(Case)
 PROBE.cases(regime=(*THROUGHPUT, *READ_BACK, "own-read"), hint=gp.EVERY)
+PROBE.cases(regime=SCRATCH)
 PROBE.quick(regime=("l2", "dram"))
 PROBE.metric("gb_per_s", least_change=0.02)
 PROBE.metric("read_gb_per_s", least_change=0.1)

@@ -28,7 +28,7 @@ class Case:
     access=chase: each load's address comes from the load before, which gives the latency
     access=load: every block loads from the next block of its cluster
     access=store: every block stores to the next block of its cluster
-    access=largest: a chase in the largest cluster that the driver allows; it has never run on a card
+    access=largest: a chase in the largest cluster that the driver allows
     cluster: the blocks in a cluster; a cluster of 1 reaches its own shared memory
     """
 
@@ -42,6 +42,7 @@ class Case:
 
 PROBE = gp.define(Case)
 PROBE.cases(access=tuple(OPCODES), cluster=(1, 2, 4, 8, 16))
+PROBE.cases(access="largest")
 PROBE.quick(access=("chase", "load"))
 PROBE.metric("cycles", least_change=0.05)
 PROBE.metric("bytes_per_clock", least_change=0.02)

@@ -1,7 +1,5 @@
 """How do the tensor cores sum: how many products at once, to how many bits, and with what rounding?
 
-This probe has never run on a card.
-
 One instruction adds K products to an fp32 value, c. Designed dot products, such as a small term beside two large ones
 that cancel, settle a model of that sum one property at a time. The model then runs on the CPU, and predicts 1,048,576
 random dot products that played no part in it: 1024 rows by 1024 columns, each pair with a c of its own. They hold

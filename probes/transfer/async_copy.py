@@ -1,7 +1,5 @@
 """Do cp.async and TMA hide a tile's load behind arithmetic better than plain loads, and how many stages does that take?
 
-This probe has never run on a card.
-
 Blocks of 256 threads stream 16 KiB tiles from DRAM through shared memory. Each thread reads words that another warp
 copied, and does a chain of 32-bit integer multiply-adds on each, so that the sums can be checked exactly. A stage holds
 one tile, and is refilled once the arithmetic on it is over: with one stage, nothing in a block overlaps. The second

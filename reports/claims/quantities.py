@@ -111,6 +111,7 @@ NAMED = [
     Named("FP32 FMA latency", _of("instruction-table", "latency_cycles", op="ffma", beside="none"), "fma latency"),
     Named("FP16 FMA latency", _of("instruction-table", "latency_cycles", op="hfma2", beside="none")),
     Named("FP64 FMA latency", _of("instruction-table", "latency_cycles", op="dfma", beside="none")),
+    Named("Shuffle latency", _of("instruction-table", "latency_cycles", op="shfl", beside="none")),
     Named(
         "Kernel launch, CPU time",
         _of("launch-overhead", "host_us", op="launch", span="call"),

@@ -160,3 +160,26 @@ def test_ten_real_runs_on_one_card_give_the_same_words(suite, card):
                 wordings[info.probe, name].append(frozenset(re.findall(r"[a-zA-Z]+", sentence)))
     assert len(wordings) > 80
     assert [key for key, found in wordings.items() if len(set(found)) > 1 or len(found) < 10] == []
+
+
+@pytest.mark.parametrize(
+    ("name", "finding", "metric", "favoured", "gain", "tie"),
+    [
+        ("half2-throughput", "constant_operand", "tflops", "fma-constant", "2.00x as fast in f32", "is as fast in f32"),
+        ("coalescing", "structures", "gb_per_s", "arrays", "Give each field an array", "can stay"),
+        ("sync-cost", "shared_only_barrier", "cycles", "cluster", "sync_restrict", "no faster"),
+        ("energy", "reuse", "pj_per_byte", "dram-read", "Reuse data in L2", "no less"),
+        ("cache-hint-contended", "cs_on_hot_data", "hot_gb_per_s", "default", "Keep __ldcs off", "no harm"),
+        ("store-hint", "last_use", "dram_write_share", "scratch", "stream saves writes", "stream saves none"),
+    ],
+)
+def test_advice_follows_its_pair_of_cases(name, finding, metric, favoured, gain, tie):
+    def said(factor):
+        def figures(case):
+            is_favoured = favoured in [value for axis, value in vars(case).items() if axis != "set_aside"]
+            return {metric: factor if is_favoured else 1}
+
+        return findings_of(name, figures)[finding]
+
+    assert gain in said(2)
+    assert tie in said(1.005)

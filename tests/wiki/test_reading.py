@@ -343,7 +343,7 @@ def test_a_look_up_takes_the_words_that_people_use():
         "global load latency": "DRAM latency",
         "number of SMs": "SM count",
         "PCIe bandwidth": "Host-to-device bandwidth",
-        "shuffle latency": "instruction-table latency_cycles op=shfl beside=none",
+        "shuffle latency": "Shuffle latency",
         "wgmma latency": "wgmma-ptx",
     }.items():
         assert look_up(words, known)[0].says.startswith(first), words

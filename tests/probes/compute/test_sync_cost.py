@@ -83,3 +83,9 @@ def test_a_grid_barrier_is_weighed_against_a_launch(cycles, verdict):
 )
 def test_a_lighter_form_is_advised_only_past_the_noise(sync, finding, advice, cycles, is_advised):
     assert (advice in findings({sync: cycles})[finding]) == is_advised
+
+
+@pytest.mark.parametrize(("worst", "words"), [(780, "Allow 780 cycles"), (360, "on whichever SMs")])
+def test_a_cluster_barrier_is_said_to_depend_on_its_place_only_past_the_noise(worst, words):
+    figures = {"best_place_cycles": 354, "worst_place_cycles": worst}
+    assert words in findings_of("sync-cost", lambda case: figures)["cluster_places"]

@@ -6,6 +6,7 @@ from gpuprobe.harness.records import Case, Figure
 from gpuprobe.harness.running.catalog import load_probe
 from gpuprobe.harness.spec import NotMeasured, Results
 from gpuprobe.probes.memory import cache_hint_contended, memory_latency, store_hint
+from tests.probes.made_up import findings_of
 
 
 def case(figures, notes=None, **params):
@@ -79,3 +80,19 @@ def test_only_store_hints_past_the_noise_are_named(rate, verdict):
         for hint in store_hint.OPCODES
     ]
     assert verdict in load_probe("store-hint").findings(cases)[0]
+
+
+@pytest.mark.parametrize(("longest", "verdict"), [(32, "account for the cost"), (16, "are not the whole cost")])
+def test_drams_bytes_explain_a_stride_only_if_they_arrive_at_one_rate(longest, verdict):
+    def figures(case):
+        return {"gb_per_s": 4000 / min(case.stride, 32), "dram_read_share": min(case.stride, longest)}
+
+    assert verdict in findings_of("coalescing", figures)["dram_bytes"]
+
+
+def test_a_saving_by_ldlu_on_the_stream_is_not_credited_to_the_buffers_last_read():
+    def figures(case):
+        return {"dram_write_share": 0.02 if case.regime == "scratch-lu-stream" else 1}
+
+    said = findings_of("store-hint", figures)["last_use"]
+    assert said.endswith("on the stream saves writes (2%), and on the buffer's own last read it saves none (100%).")

@@ -8,6 +8,7 @@ from gpuprobe.harness.running.catalog import load_probe
 from gpuprobe.harness.spec import Results
 from gpuprobe.probes.shared import dsmem, smem_carveout
 from gpuprobe.probes.shared.smem_carveout import largest_ring_that_hits
+from tools.lock.stand_in import CARDS
 
 
 def test_l1_size_ends_at_the_first_miss():
@@ -52,3 +53,11 @@ def test_transpose_advice(padded, advice):
         for layout, rate in (("naive", 1500), ("padded", padded))
     ]
     assert advice in load_probe("smem-transpose").findings(cases)[0]
+
+
+def test_a_granted_size_must_fit_the_l1_that_was_recorded_beside_it():
+    fill, hopper = smem_carveout.fill_the_array, CARDS[0]
+    l1_by_shared = {8: 240, 32: 216, 64: 184, 132: 120, 196: 40, 228: 16}
+    for shared, l1 in l1_by_shared.items():
+        assert [size for size in l1_by_shared if size != 8 and fill(size, l1, hopper)] == [shared] * (shared != 8)
+    assert fill(8, 240, hopper)

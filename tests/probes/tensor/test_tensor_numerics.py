@@ -1,4 +1,4 @@
-"""The draft's inference against an exact simulator, its check and its findings. It has never run on a card."""
+"""The probe's inference against an exact simulator, its check and its findings."""
 
 from dataclasses import replace
 from functools import partial

@@ -1,4 +1,4 @@
-"""The draft's check and its findings. It has never run on a card."""
+"""The probe's check and its findings."""
 
 import numpy as np
 import pytest

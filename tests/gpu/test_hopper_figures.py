@@ -1,4 +1,4 @@
-"""What must hold on Hopper of the drafts and the untried cases. They and these tests have never run on a card."""
+"""What must hold on Hopper of whole runs: saturation, known errors, and the chip's map."""
 
 import msgspec
 import pytest
@@ -6,7 +6,6 @@ import pytest
 from gpuprobe.harness.records import Run
 from gpuprobe.harness.records.results import Results
 from gpuprobe.harness.running.catalog import load_probe
-from tests.probes.test_untried_cases import UNTRIED, settings_for
 
 pytestmark = pytest.mark.gpu
 
@@ -29,7 +28,7 @@ def run(cli, gpu):
 
 
 @pytest.fixture
-def draft(run):
+def whole(run):
     def results(name, **allowed):
         done = run(name, **allowed)
         assert len(done.findings) == len(load_probe(name).spec.findings), done.findings
@@ -50,25 +49,25 @@ def draft(run):
         ("async-copy", {}, {"gb_per_s": 0.85, "tmultiplies_per_s": 0.85}),
     ],
 )
-def test_the_best_case_saturates(draft, name, where, least_shares):
-    results = draft(name)
+def test_the_best_case_saturates(whole, name, where, least_shares):
+    results = whole(name)
     for metric, least in least_shares.items():
         assert results.share(metric, **where) >= least, metric
 
 
-def test_errors_are_as_documented_and_an_intrinsic_fills_its_unit(draft):
-    results = draft("fast-math")
+def test_errors_are_as_documented_and_an_intrinsic_fills_its_unit(whole):
+    results = whole("fast-math")
     library, intrinsic = results.each("max_ulp", call=("library", "intrinsic"), function="divide", build="plain")
     assert library <= 0.5 < intrinsic <= 2.5
     assert results.share("tresults_per_s", function="exp", call="intrinsic", build="ftz") > 0.9
 
 
-def test_no_model_of_the_tensor_cores_has_a_mismatch(draft):
-    assert set(draft("tensor-numerics").values("mismatches")) == {0}
+def test_no_model_of_the_tensor_cores_has_a_mismatch(whole):
+    assert set(whole("tensor-numerics").values("mismatches")) == {0}
 
 
-def test_the_chip_is_mapped_and_its_sides_are_predicted(draft, gpu):
-    results = draft("chip-map", may_lack="the card has no such TPC")
+def test_the_chip_is_mapped_and_its_sides_are_predicted(whole, gpu):
+    results = whole("chip-map", may_lack="the card has no such TPC")
     tpcs = results.cases("any_address")
     assert results.value("predicted") >= 99
     assert 7 <= results.value("gpcs") <= 8
@@ -78,8 +77,3 @@ def test_the_chip_is_mapped_and_its_sides_are_predicted(draft, gpu):
     # Clusters and latencies are independent witnesses: no GPC spans both sides.
     sides = {(case.params["gpc"], case.notes["side"]) for case in tpcs if case.params["gpc"]}
     assert len(sides) == results.value("gpcs")
-
-
-@pytest.mark.parametrize(("name", "values"), [(name, values) for name in UNTRIED for values in UNTRIED[name]])
-def test_untried_cases_pass_their_checks(run, name, values):
-    run(name, *(f"--set={setting}" for setting in settings_for(name, values)))
