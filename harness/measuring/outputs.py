@@ -60,6 +60,10 @@ class ResultCheck:
         return self.check(self.steps[""].result)
 
 
+def own_part(check: Callable[[], object]) -> Callable[[], object]:
+    return check.of_ours if isinstance(check, ResultCheck) else check
+
+
 class Given:
     """Copies of the arrays that contenders name, from before any call. Single numbers may be counters, and get none."""
 
@@ -83,13 +87,19 @@ class Given:
             written = [
                 _write(array, self._copies[id(array)], stack)
                 for array in self._named.get(name, ())
-                if self._were_lent and id(array) in self._copies and _differ(array, self._copies[id(array)])
+                if self._were_lent and self._is_altered(array)
             ]
             self._were_lent, self.were_altered = True, self.were_altered or any(written)
             yield any(written)
 
+    def has_altered(self, name: str) -> bool:
+        return any(map(self._is_altered, self._named.get(name, ())))
+
     def close(self) -> None:
         self._copies.clear()
+
+    def _is_altered(self, array: Any) -> bool:
+        return id(array) in self._copies and _differ(array, self._copies[id(array)])
 
 
 class Outputs:
@@ -114,19 +124,36 @@ class Outputs:
             return f"its output holds {min(flaws)} from the first call on"
         return "its output is all zeros, on which a card can run faster" * (set(results) == {(0, 0)})
 
-    def doubt_about(self, check: Callable[[], object], answer: object) -> str:
-        """Why the check's passing `answer` proves nothing. It is tried on a spoiled output, which is then put back."""
+    def doubt_about(self, check: Callable[[], object], answer: object, again: Step | None) -> str:
+        """Why the check's passing `answer` proves nothing. It is tried on a spoiled output, which is then put back.
+
+        An output that may have been right all along must also be mended by `again`, which is one more call.
+        """
         if not expect_yes(answer):
             return "the check's answer is no verdict: it must answer True or False, or raise"
-        tried = False
+        tried = failed = False
         for spoil, value in itertools.product(self._spoilers(check), _WRONG_VALUES):
             with spoil(value) as is_spoiled:
-                if is_spoiled and fails(check):
-                    return ""
                 tried |= is_spoiled
+                if is_spoiled and fails(check):
+                    failed = True
+                    if not again or self._is_mended_by(again, check):
+                        return ""
+        if failed:
+            return "a call does not mend a spoiled output, so it may have been right before: clear it in `setup`"
         if tried:
             return "the check also passes a spoiled output: it must answer False, or raise, when the output is wrong"
         return "the check answers nothing, and no output was found to try it on: let it answer True" * (answer is None)
+
+    def _is_mended_by(self, call: Step, check: Callable[[], object]) -> bool:
+        """What was spoiled may be an input, so whatever the call makes of it is undone."""
+        with ExitStack() as stack:
+            if self._remembering:
+                stack.callback(setattr, self._remembering, "result", self._remembering.result)
+            if not (isinstance(check, ResultCheck) and self._results()):
+                for array in _arrays(self._steps, self._gpu).values():
+                    _write(array, array, stack)
+            return not fails(lambda: (call(), own_part(check)())[1])
 
     def _spoilers(self, check: object) -> Iterator[Callable[[float], Any]]:
         results = self._results()

@@ -145,7 +145,8 @@ class RealCalls:
     def traced(self, trace: Trace, lead_seconds: float = 0.0) -> Samplers:
         """Each sample is of new calls."""
         self.look(self.contenders, trace)
-        return self._samplers({name: self._traced(name, trace, lead_seconds) for name in self.contenders}, "activity")
+        by_name = {name: self.traced_sampler(name, trace, lead_seconds) for name in self.contenders}
+        return self._samplers(by_name, "activity")
 
     def alone(self, step: Step, trace: Trace, *also_before: Step) -> Call:
         """The trace must be empty, unless something runs before the step."""
@@ -189,7 +190,7 @@ class RealCalls:
             raise Untimeable(uneven)
         return seen
 
-    def _traced(self, name: str, trace: Trace, lead_seconds: float) -> Sampler:
+    def traced_sampler(self, name: str, trace: Trace, lead_seconds: float = 0.0) -> Sampler:
         rig, steps = self.rig, self.contenders[name]
 
         def timed(some: Sequence[Step]) -> Sample:

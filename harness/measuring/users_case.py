@@ -13,7 +13,7 @@ from gpuprobe.harness.measuring.case import checked, contenders_of, counted_figu
 from gpuprobe.harness.measuring.counters import Counting
 from gpuprobe.harness.measuring.figures import OURS, wall_figures
 from gpuprobe.harness.measuring.gpu_timer import GpuTimer
-from gpuprobe.harness.measuring.outputs import Given, Outputs, ResultCheck, fails
+from gpuprobe.harness.measuring.outputs import Given, Outputs, fails, own_part
 from gpuprobe.harness.measuring.real_calls import Untraceable, blaming
 from gpuprobe.harness.measuring.sampling import HOST_CLOCK
 from gpuprobe.harness.measuring.timers import timer_for
@@ -63,18 +63,18 @@ class _UsersCase:
     def _first_calls(self) -> Witness | None:
         """Only the GPU's timer has a witness."""
         trial, gpu = self._trial, self._gpu
-        if isinstance(self._timer, GpuTimer):
-            self._timer = dataclasses.replace(self._timer, fewest=_FEWEST_FOR_AN_INTERVAL)
-            witness = gpu.witness(self._contenders, trial.setup, self._timer.launching)
-            gpu.poison_outputs()
-            given = Given({} if trial.setup else self._contenders, gpu)
-            with closing(given), suppress(Untraceable):  # as under Nsight, where a plain launch can still be timed
-                witness.first_calls(
-                    partial(self._as_given, given),
-                    lambda: self._find_outputs((verify if given.were_altered else checked)(trial, gpu)),
-                )
-                return witness
-        self._find_outputs(verify(trial, gpu))
+        gpu.poison_outputs()
+        with closing(Given({} if trial.setup else self._contenders, gpu)) as given:
+            if isinstance(self._timer, GpuTimer):
+                self._timer = dataclasses.replace(self._timer, fewest=_FEWEST_FOR_AN_INTERVAL)
+                witness = gpu.witness(self._contenders, trial.setup, self._timer.launching)
+                with suppress(Untraceable):  # as under Nsight, where a plain launch can still be timed
+                    witness.first_calls(
+                        partial(self._as_given, given),
+                        lambda: self._find_outputs((verify if given.were_altered else checked)(trial, gpu), given),
+                    )
+                    return witness
+            self._find_outputs(verify(trial, gpu), given)
         return None
 
     @contextmanager
@@ -83,14 +83,22 @@ class _UsersCase:
         with given.to(name) as were_altered:
             yield were_altered
             check = self._trial.check
-            own_check = check.of_ours if isinstance(check, ResultCheck) else check
-            if were_altered and name == OURS and not self._outputs and own_check and fails(own_check):
+            if were_altered and name == OURS and not self._outputs and check and fails(own_part(check)):
                 self._doubt_about_check = f"unverified: {_LEANS_ON_A_RIVAL}"
 
-    def _find_outputs(self, answer: object) -> None:
+    def _find_outputs(self, answer: object, given: Given) -> None:
         self._outputs = {name: Outputs(steps, self._gpu) for name, steps in self._contenders.items()}
-        if self._trial.check and (doubt := self._outputs[OURS].doubt_about(self._trial.check, answer)):
-            self._doubt_about_check = f"unverified: {doubt}"
+        if check := self._trial.check:
+            again = None if given.has_altered(OURS) else self._call_ours
+            if doubt := self._outputs[OURS].doubt_about(check, answer, again):
+                self._doubt_about_check = f"unverified: {doubt}"
+
+    def _call_ours(self) -> None:
+        self._gpu.synchronize()  # a step may use a stream of its own
+        for step in self._contenders[OURS]:
+            for each in filter(None, (self._trial.setup, step)):
+                each()
+        self._gpu.synchronize()
 
     def _require_finite(self) -> None:
         for name, outputs in self._outputs.items():

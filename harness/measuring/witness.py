@@ -104,21 +104,20 @@ class Witness:
         contenders, profiles = self._calls.contenders, {}
         rounds = {name: self._rounds(steps) for name, steps in contenders.items()}
         by_name = self._loops(rounds)
-        if self._calls.why_traced:  # a graph has been held closer than this
-            with self._rig.tracing() as trace:
-                for name, timing in timings.items():
-                    with blaming(name):
-                        self._require_steady(name, timing, trace)
         for name, loops in by_name.items():
+            wholes = [whole for whole, _ in loops]
+            with blaming(name):
+                if self._calls.why_traced:  # a graph has been held closer than this
+                    self._require_steady(name, timings[name], wholes[-1])
+                if _DRIFT.exceeded(statistics.fmean(wholes), statistics.median(wholes), 0):
+                    self._require_no_rare_work(name, 2 * len(loops) * rounds[name] * len(contenders[name]))
             waited, timed = min(whole - host for whole, host in loops), timings[name].median
             if not self._rig.each_step and _WALL_OVER_GPU.exceeded(waited, timed, self._operations(name)):
                 with blaming(name):
                     raise Untimeable(
                         f"the host waited {_us(waited)} a call for the GPU, but the timer saw {_us(timed)}"
                     )
-            wall = stats.summarise(
-                [whole for whole, _ in loops], rounds[name] * len(contenders[name]), (), timer="host"
-            )
+            wall = stats.summarise(wholes, rounds[name] * len(contenders[name]), (), timer="host")
             host = float(f"{statistics.median(host for _, host in loops):.6g}")
             profiles[name] = Profile(wall, host, kernel_times(self._seen(name).alone, timed))
         return profiles
@@ -145,16 +144,32 @@ class Witness:
         either = [at for one in samples for at in (one.seconds, _at(timing.sm_clock_mhz, one.seconds, one.clock_mhz))]
         return min(either), statistics.median(one.seconds for one in samples), max(either)
 
-    def _require_steady(self, name: str, timing: Timing, trace: Trace) -> None:
+    def _require_steady(self, name: str, timing: Timing, wall: float) -> None:
         """The samples span too few calls to show a slow drift, so the last calls are also held against the earliest."""
         step, seen = self._calls.contenders[name][0], self._seen(name)
         least, _, most = self._early_seconds(name, timing)
-        last_calls = [self._clocked(step, trace) for _ in range(_LAST_CALLS)]
-        last = min(call.seconds * min(1, _at(self._firsts[id(step)][1], 1, mhz)) for call, mhz in last_calls)
         leeway = _DRIFT._replace(each_call=seen.alone[0].only(_PACED_BY_THE_HOST).seconds)
-        pairs = (timing.median, most), (least, timing.median), (last, max(call.seconds for call in seen.alone))
+        pairs, earliest = [(timing.median, most), (least, timing.median)], max(call.seconds for call in seen.alone)
+        last = timing.median
+        if leeway.exceeded(wall, earliest, self._operations(name)):  # or else the card's time cannot have grown
+            with self._rig.tracing() as trace:
+                last_calls = [self._clocked(step, trace) for _ in range(_LAST_CALLS)]
+            last = min(call.seconds * min(1, _at(self._firsts[id(step)][1], 1, mhz)) for call, mhz in last_calls)
+            pairs.append((last, earliest))
         if any(leeway.exceeded(*pair, self._operations(name)) for pair in pairs):
             raise Untimeable(f"its calls took {_us(seen.seconds)} at first and {_us(last)} later: {USE_SETUP}")
+
+    def _require_no_rare_work(self, name: str, calls: int) -> None:
+        """One plain loop was slow. If that was the step's doing and not the host's, it recurs in this many calls."""
+        with self._rig.tracing() as trace:
+            take, seconds = self._calls.traced_sampler(name, trace), list[float]()
+            while calls > 0:
+                sample = take()
+                seconds.append(sample.seconds)
+                calls -= sample.launches
+        mean, usual = statistics.fmean(seconds), statistics.median(seconds)
+        if _DRIFT.exceeded(mean, usual, self._operations(name)):
+            raise Untimeable(f"it does more work on some calls: most take {_us(usual)}, but their mean is {_us(mean)}")
 
     def _clocked(self, step: Step, trace: Trace, *before: Step) -> tuple[Call, float | None]:
         call = self._calls.alone(step, trace, *before, self._rig.bracket.before)

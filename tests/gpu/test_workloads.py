@@ -221,6 +221,22 @@ def test_checks_that_cannot_fail(torch, x):
     assert measure(x.sin, check=lambda y: torch.testing.assert_close(y, wanted)).verified
 
 
+@pytest.mark.parametrize("written", [1, 0.5])
+def test_an_output_that_an_earlier_run_left_right(torch, x, written):
+    out, stop = x.sin(), int(len(x) * written)
+
+    def step():
+        torch.sin(x[:stop], out=out[:stop])
+
+    assert measure(step, check=lambda: torch.equal(out, x.sin())).verified == (written == 1)
+
+
+def test_work_on_every_200th_call(spin):
+    calls = itertools.count(1)
+    with pytest.raises(Untimeable, match=r"some calls|the same work"):
+        measure(lambda: spin(100 if next(calls) % 200 else 20_000))
+
+
 def test_a_burst_and_the_sustained_figure(a):
     burst, sustained = (measure(lambda: a @ a, sustained=sustained) for sustained in (False, True))
     assert_true_to_the_loop(sustained, lambda: a @ a, calls=1500)

@@ -210,3 +210,43 @@ def test_a_rival_may_leave_other_values_in_a_shared_output(xp):
     x, out = xp.arange(1.0, 5), xp.zeros(4)
     rivals = {"copy": lambda: out.__setitem__(..., x)}
     assert measure(lambda: out.__setitem__(..., 2 * x), check=lambda: (out == 2 * x).all(), rivals=rivals).verified
+
+
+@pytest.mark.parametrize("form", ["named", "returned", "viewed", "set up"])
+@pytest.mark.parametrize("written", [0, 2, 4])
+def test_an_output_that_an_earlier_run_left_right_proves_nothing(xp, form, written):
+    x = xp.arange(1.0, 5)
+    out = 2 * x
+
+    def doubles():
+        out[:written] = 2 * x[:written]
+        return {"returned": out, "viewed": out[:]}.get(form)
+
+    def check(y):
+        return (y == 2 * x).all()
+
+    takes_result, setup = form in ("returned", "viewed"), (lambda: None) if form == "set up" else None
+    result = measure(doubles, check=check if takes_result else lambda: check(out), setup=setup)
+    assert result.verified == (written == 4)
+    assert ("may have been right before" in str(result)) == (written < 4)
+    assert (x.tolist(), out.tolist()) == ([1, 2, 3, 4], [2, 4, 6, 8])
+
+
+def test_a_step_in_place_is_verified_by_what_its_first_call_changed(xp):
+    x = xp.asarray([-1.0, 3.0])
+
+    def rectifies():
+        x[x < 0] = 0
+
+    assert measure(rectifies, check=lambda: x.tolist() == [0, 3]).verified
+    assert not measure(rectifies, check=lambda: x.tolist() == [0, 3]).verified
+
+
+def test_a_call_on_a_spoiled_input_leaves_no_mark(xp):
+    x, peak = xp.asarray([-3.0, -2.0]), xp.asarray([-3.0, -2.0])
+
+    def keeps_the_peak():
+        peak[x > peak] = x[x > peak]
+
+    measure(keeps_the_peak, check=lambda: (peak == x).all())
+    assert peak.tolist() == x.tolist() == [-3, -2]

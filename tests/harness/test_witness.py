@@ -169,6 +169,28 @@ def test_a_cache_may_grow_until_that_changes_the_time(card):
             measure(decode(growth))
 
 
+@pytest.mark.parametrize("period", [50, 200, 300])
+@pytest.mark.parametrize("waits", [False, True])
+@pytest.mark.parametrize("rare", [(100, 20_000), (20_000,)], ids=["another kernel", "a longer one"])
+def test_rare_work_leaves_no_figure(card, rare, waits, period):
+    calls = itertools.count(1)
+
+    def step():
+        for micros in (100,) if next(calls) % period else rare:
+            card.run(micros)
+        if waits:
+            card.synchronize()
+
+    with pytest.raises(Untimeable, match=r"some calls|do not all do the same work"):
+        measure(step)
+
+
+def test_a_host_that_stalls_now_and_then_is_no_rare_work(card):
+    calls = itertools.count(1)
+    result = measure(lambda: (card.think(20_000 * (next(calls) % 200 == 0)), card.run(100)))
+    assert times(result) == (100, 100)
+
+
 def test_a_clock_that_falls_under_load_is_no_drift(card):
     card.clock_after = lambda loaded: max(700.0, 1000 - loaded / 200)
     result = measure(lambda: (card.run(2000), card.synchronize()))
