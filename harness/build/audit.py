@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
+from operator import attrgetter
 
 from gpuprobe.harness.build.compile import Cubin, template_symbol
 from gpuprobe.harness.build.cubin import kernel_code
@@ -128,8 +129,7 @@ def timed_instructions(function: Function, declared: Sass) -> Sequence[Instructi
 
 
 def tally(instructions: Iterable[Instruction]) -> dict[str, int]:
-    # Under @!PT an instruction never executes: the compiler uses such ones as padding.
-    return dict(Counter(one.opcode for one in instructions if one.opcode != "NOP" and one.predicate != "@!PT"))
+    return dict(Counter(filter(None, map(attrgetter("executed"), instructions))))
 
 
 def matching(counts: Mapping[str, int], pattern: str) -> dict[str, int]:

@@ -25,9 +25,8 @@ def definition_hash(probe: LoadedProbe, target: Target) -> str:
     """
     findings = {getattr(finding, "__name__", "") for finding in probe.spec.findings}
     units = {f"{metric.name} in {metric.unit}" for metric in probe.spec.metrics}
-    return digest(
-        "\n".join(sorted({*_python_parts(probe.module, findings), *_kernel_parts(probe, target), *units})).encode()
-    )
+    parts = {*_python_parts(probe.module, findings, set()), *_kernel_parts(probe, target), *units}
+    return digest("\n".join(sorted(parts)).encode())
 
 
 def outline(node: object) -> object:
@@ -48,13 +47,14 @@ def outline(node: object) -> object:
     return node
 
 
-def _python_parts(module: ModuleType, findings: set[str]) -> Iterator[str]:
+def _python_parts(module: ModuleType, findings: set[str], seen: set[str]) -> Iterator[str]:
+    seen.add(module.__name__)
     for statement in ast.parse(inspect.getsource(module)).body:
         match statement:
             case ast.ImportFrom(module=str(origin), names=names) if origin.startswith(probes.__name__):
                 for name in {f"{origin}.{one.name}" for one in names} | {origin}:
-                    if name in sys.modules and not hasattr(sys.modules[name], "__path__"):
-                        yield from _python_parts(sys.modules[name], findings)
+                    if name not in seen and name in sys.modules and not hasattr(sys.modules[name], "__path__"):
+                        yield from _python_parts(sys.modules[name], findings, seen)
             case ast.Import() | ast.ImportFrom() | ast.Expr(value=ast.Constant()):
                 pass
             case ast.FunctionDef(name=name) if name in findings:

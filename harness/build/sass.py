@@ -32,6 +32,11 @@ class Instruction:
         return f"{self.predicate} {self.opcode} {self.operands}".strip()
 
     @functools.cached_property
+    def executed(self) -> str:
+        """Its opcode, unless it is padding. Under @!PT an instruction never executes."""
+        return "" if self.opcode == "NOP" or self.predicate == "@!PT" else self.opcode
+
+    @functools.cached_property
     def falls_through(self) -> bool:
         ends_block = self.opcode.split(".")[0] in ("BRA", "EXIT", "RET")
         # A branch may carry its condition as an operand: `BRA.U !UP0, target`.

@@ -99,9 +99,12 @@ def unit_of(kernel: Kernel, arch: str, folder: Path = KERNELS) -> Unit:
     template = plain(kernel.entry) if "<" in plain(kernel.entry) else ""
     # In the text, so that the key which a stored record gives tells one instance from another.
     instance = [f"// instantiated: {' '.join(template.split())}"] if template else []
-    text = "\n".join([*defines, *_pasted(kernel, folder), *instance, ""])
     home = path if path and kernel.file not in kernel.headers else folder.resolve()
-    return Unit(text, arch, kernel.options, template, is_users=not home.is_relative_to(KERNELS.resolve()))
+    is_users = not home.is_relative_to(KERNELS.resolve())
+    pasted = (_pasted if is_users or folder != KERNELS else _pasted_once)(
+        kernel.file, tuple(kernel.headers.items()), folder
+    )
+    return Unit("\n".join([*defines, pasted, *instance, ""]), arch, kernel.options, template, is_users=is_users)
 
 
 def _refuse_another_target(kernel: Kernel, arch: str) -> None:
@@ -115,18 +118,18 @@ def _refuse_another_target(kernel: Kernel, arch: str) -> None:
             )
 
 
-def _pasted(kernel: Kernel, folder: Path) -> list[str]:
+def _pasted(file: str, generated: tuple[tuple[str, str], ...], folder: Path) -> str:
     """Quoted includes are pasted in once each, so they must not stand inside `#if`. The toolkit's are left in place."""
-    seen, shipped = set[str | Path](), KERNELS.resolve()
+    seen, shipped, headers = set[str | Path](), KERNELS.resolve(), dict(generated)
 
     @cache
     def find(name: str, *near: Path) -> str | Path | None:
-        return name if name in kernel.headers else _locate(name, *near, folder)
+        return name if name in headers else _locate(name, *near, folder)
 
     def expand(name: str, source: str | Path) -> list[str]:
         seen.add(source)
         if isinstance(source, str):
-            text, near = kernel.headers[source], []
+            text, near = headers[source], []
         else:
             text = source.read_text(encoding="utf-8-sig", errors="replace")
             # A shipped header's neighbours never hide a user's own version of one.
@@ -146,7 +149,10 @@ def _pasted(kernel: Kernel, folder: Path) -> list[str]:
                 lines.append("" if found or line.strip() == "#pragma once" else line)
         return lines
 
-    return expand(kernel.file, find(kernel.file) or kernel.file)
+    return "\n".join(expand(file, find(file) or file))
+
+
+_pasted_once = cache(_pasted)  # for our own files, which nobody edits during a run, and hundreds of kernels share
 
 
 def _locate(name: str, *folders: Path) -> Path | None:
