@@ -7,10 +7,10 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import partial
 
-from gpuprobe.harness.measuring import stats
 from gpuprobe.harness.measuring.backend import Backend, Launching
 from gpuprobe.harness.measuring.neighbours import LOOK_SECONDS, Gaps
 from gpuprobe.harness.measuring.sampling import (
+    USUAL_SAMPLES,
     Clock,
     Contenders,
     Sampled,
@@ -50,7 +50,7 @@ class GpuTimer:
         keep_loaded(samplers, self.launching.hold, self.clock)
         if lap := samplers.lap:
             # Whole laps, so that every step counts alike. At the end of one, each step's stopwatch has a new reading.
-            counts = range(1, lap * math.ceil(stats.FEWEST_SAMPLES / lap) + 1)
+            counts = range(1, lap * math.ceil(USUAL_SAMPLES / lap) + 1)
             taken = [turns.take(() if count % lap else watches) for count in counts]
         else:
             taken, lap = turns.until_precise(self.deadline, watches, self.fewest), 1

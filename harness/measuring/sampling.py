@@ -15,7 +15,8 @@ from gpuprobe.harness.records import Launched, TimerKind, Timing
 from gpuprobe.harness.spec import Energy, Step, Stopwatch
 from gpuprobe.harness.spec.stopwatch import Laps
 
-MOST_SAMPLES = 200
+USUAL_SAMPLES, MOST_SAMPLES = 8, 200
+_ENOUGH_SECONDS = 0.008  # for fewer than the usual samples: a neighbour shows only over several time slices
 ATTEMPTS = 3
 _PAUSE_SECONDS = 0.05
 _Enough = Callable[[Sequence[float]], bool]
@@ -144,10 +145,14 @@ class Turns:
                     break
             return False
 
-        warm_up: list[Turn] = []
+        def is_precise(seconds: Sequence[float]) -> bool:
+            has_looked = len(seconds) >= USUAL_SAMPLES or self._clock.now() - start >= _ENOUGH_SECONDS
+            return has_looked and stats.is_precise(seconds)
+
+        start, warm_up = self._clock.now(), list[Turn]()
         settled = collect(warm_up, stats.has_settled, 1, deadline / 2, MOST_SAMPLES)
         turns = warm_up[-stats.SETTLE_WINDOW :] if settled else []
-        collect(turns, stats.is_precise, fewest, deadline, MOST_SAMPLES - stats.SETTLE_WINDOW)
+        collect(turns, is_precise, fewest, deadline, MOST_SAMPLES - stats.SETTLE_WINDOW)
         return turns
 
     def timings(self, turns: Sequence[Turn]) -> dict[str, Timing]:

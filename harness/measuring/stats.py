@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuprobe.harness.records import PRECISION, TimerKind, Timing
 
-FEWEST_SAMPLES = 8
+FEWEST_SAMPLES = 6  # the fewest whose range holds the median 95 times in 100
 LOW_QUANTILE = 0.02
 SETTLE_WINDOW = 2
 _SETTLE_DRIFT = 0.01

@@ -41,9 +41,10 @@ def timing_of(durations, **timer):
     ], time.seconds
 
 
-def test_steady_samples_stop_early():
-    timing, _ = timing_of(itertools.repeat(1e-3))
-    assert (timing.median, timing.noisy, len(timing.samples)) == (1e-3, False, stats.FEWEST_SAMPLES)
+@pytest.mark.parametrize(("seconds", "count"), [(2e-3, 6), (3e-4, 8)])
+def test_steady_samples_stop_early_but_short_ones_leave_a_neighbour_time_to_show(seconds, count):
+    timing, _ = timing_of(itertools.repeat(seconds))
+    assert (timing.median, timing.noisy, len(timing.samples)) == (seconds, False, count)
 
 
 def test_warm_up_lasts_until_the_figure_settles():
