@@ -36,7 +36,7 @@ from gpuprobe.harness.errors import BuildError, NoGpu, Unsupported
 from gpuprobe.harness.gpu.cupy_cache import CacheHook
 from gpuprobe.harness.gpu.graph_timer import GraphTimer
 from gpuprobe.harness.gpu.jit import link_ptx
-from gpuprobe.harness.gpu.launch import Launch
+from gpuprobe.harness.gpu.launch import Launch, only_launches
 from gpuprobe.harness.gpu.pings import LEAST_GAP_SECONDS, Pings
 from gpuprobe.harness.gpu.pytorch import torch_on
 from gpuprobe.harness.gpu.race import race
@@ -220,8 +220,8 @@ class CupyGpu:
         self, contenders: Contenders, setup: Step | None, launching: Launching
     ) -> AbstractContextManager[Samplers]:
         calls = RealCalls(contenders, self._rig(setup, launching))
-        # A `Launch` is known to be one kernel on our stream. Any other step is watched, to learn what it runs.
-        unknown = {name: [one for one in steps if not isinstance(one, Launch)] for name, steps in contenders.items()}
+        # Any other step is watched, to learn what it runs.
+        unknown = {name: [one for one in steps if not only_launches(one)] for name, steps in contenders.items()}
         if any(unknown.values()):
             calls.warm_up(unknown)
             with calls.rig.tracing() as trace:

@@ -51,6 +51,12 @@ class Launch:
             cu.cuFuncSetAttribute(self._function, attribute, needed)
 
 
+def only_launches(step: object) -> bool:
+    """Whether it is known to be kernels on our stream and nothing else: a `Launch`, or a step whose `parts` all are."""
+    parts = getattr(step, "parts", None)
+    return isinstance(step, Launch) or (isinstance(parts, list) and all(map(only_launches, parts)))
+
+
 def pack(args: Sequence[Any], sizes: Sequence[int], types: Sequence[str] | None = None) -> list[NDArray[Any]]:
     """Without `types`, as for our own kernels, each number is trusted to be of the right kind."""
     if len(args) != len(sizes):

@@ -38,4 +38,10 @@ def driver_copy(gpu: Gpu, source: Array) -> Step:
 
 def in_order(steps: Sequence[Step]) -> Step:
     """One step made of several."""
-    return lambda: [step() for step in steps]
+
+    def whole() -> None:
+        for step in steps:
+            step()
+
+    vars(whole)["parts"] = list(steps)  # if all are launches, the harness need not trace it to learn what it runs
+    return whole

@@ -6,8 +6,9 @@ import pytest
 
 from gpuprobe.harness.device import host, nvml
 from gpuprobe.harness.device.card import card_from_static
-from gpuprobe.harness.gpu.launch import pack
+from gpuprobe.harness.gpu.launch import Launch, only_launches, pack
 from gpuprobe.harness.running.doctor import examine_card
+from gpuprobe.probes._common.bulk_data import in_order
 from tests.scripted import STATIC
 
 HEALTHY = {"compute_processes": 0, "throttle_reasons": [], "mig_enabled": False}
@@ -154,3 +155,9 @@ def test_numbers_are_packed_at_the_size_of_the_kernels_parameter():
         pack([np.int64(1)], [4])
     with pytest.raises(OverflowError):
         pack([1 << 32], [4])
+
+
+def test_a_step_goes_untraced_only_if_all_its_parts_are_launches():
+    launch = object.__new__(Launch)
+    steps = launch, in_order([launch, in_order([launch])]), in_order([launch, in_order([print])]), lambda: launch()
+    assert list(map(only_launches, steps)) == [True, True, False, False]
