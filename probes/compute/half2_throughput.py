@@ -103,8 +103,10 @@ def reference(number: str, op: str, steps: int) -> tuple[NDArray[np.float64], ND
         b = np.full_like(b, ADDEND)
     x = start = rounded(rng.uniform(64, 128, (MOST_CHAINS, 32, 2)), number)
     factor, addend = (1 if op == "add" else a), (0 if op == "mul" else b)
+    splitter = 2.0 ** (PRECISION["f64"] - PRECISION[number]) + 1
     for _ in range(steps):
-        x = rounded(x * factor + addend, number)
+        x = x * factor + addend
+        x = (scaled := x * splitter) - (scaled - x)  # Veltkamp's split: `rounded` in a fifth of the time
     return np.concatenate([a, b, start]), x
 
 

@@ -96,9 +96,10 @@ def prepared(case: Case, gpu: gp.CaseGpu) -> tuple[gp.Step, gp.Check, Callable[[
         blocks, threads, trips = 1, LANES, 127
         # Lanes swap slots within their quarter warp, which keeps the pattern of banks as it is.
         table[own, 0] = gpu.rng.permuted(own.reshape(4, 8), axis=1).ravel()
-        expected = table[own]
+        slots, following = own, table[:, 0].astype(np.intp)
         for _ in range(trips * UNROLL):
-            expected = table[expected[:, 0]]
+            slots = following[slots]
+        expected = table[slots]
     else:
         blocks, threads, trips = gpu.card.sm_count, THREADS, max(4, 1024 // (ways * case.bytes))
         expected = table[own] * np.uint32(trips * UNROLL if case.access == "stream" else 1)
