@@ -7,9 +7,9 @@ from typing import Any
 
 from gpuprobe.harness.build.loaded_probe import LoadedProbe
 from gpuprobe.harness.errors import UsageError, unknown
-from gpuprobe.harness.records import axis_text
+from gpuprobe.harness.records import Params, axis_text
 from gpuprobe.harness.running.catalog import load_probe, probe_names
-from gpuprobe.harness.spec.axes import allowed_values, narrow, parse_value
+from gpuprobe.harness.spec.axes import allowed_values, narrow, params_of, parse_value
 
 MOST_COMBINATIONS = 10_000
 
@@ -19,6 +19,11 @@ class Request:
     probe: LoadedProbe
     cases: Sequence[Any]
     arguments: Sequence[str] = ()  # the flags that choose these cases
+
+    @property
+    def params(self) -> list[Params]:
+        """The cases, as a worker is told them."""
+        return [params_of(case) for case in self.cases]
 
 
 def plan(

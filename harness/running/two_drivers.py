@@ -21,15 +21,13 @@ from gpuprobe.harness.errors import BuildError, NoGpu, UsageError
 from gpuprobe.harness.measuring.interleaving import TURNS
 from gpuprobe.harness.records import Build, Metric, Run
 from gpuprobe.harness.running.plan import Request, plan
-from gpuprobe.harness.running.worker.ahead import CompileAhead, WorkerSupply
+from gpuprobe.harness.running.worker.ahead import JOBS, CompileAhead, Spares, WorkerSupply
 from gpuprobe.harness.running.worker.job import Setup
 from gpuprobe.harness.running.worker.runner import BUILD_DEADLINE, Crew, OnCase, Runner, TurnCores
-from gpuprobe.harness.spec.axes import params_of
 
 HOST_PAIRS, KERNEL_PAIRS = 12, 5  # a host call costs about 1% more or less in each process, a kernel 0.1%
 PAIRED_TURNS = TURNS // 2  # more pairs tell more than longer ones
 PAIRED_LEAST_CHANGE = 0.05
-_JOBS = "gpuprobe.harness.running.worker.job"
 
 
 def default_requests() -> list[Request]:
@@ -55,7 +53,7 @@ class TwoDrivers:
         links = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         self.release = link_driver(folder, links)
         _require_new_enough(self.release)
-        own, other = (WorkerSupply(stack, self._setup.backend, rounds + 1, one) for one in (None, links))
+        own, other = (WorkerSupply(stack, Spares(stack, self._setup.backend, rounds + 1, one)) for one in (None, links))
         own.take(quietly=False)  # to start beside the other
         self._other_processes = _processes_on_card(other, self._setup, self.release)
         cores, nothing = TurnCores(), CompileAhead(stack, [])
@@ -64,10 +62,10 @@ class TwoDrivers:
     def buildable(self, requests: Sequence[Request]) -> list[Request]:
         """Without the cases that the installed driver cannot build, which leave nothing to compare with."""
         kernels = [one for one in requests if not one.probe.spec.times_host]
-        wanted = [(one.probe.reference, [params_of(case) for case in one.cases]) for one in kernels]
+        wanted = {one.probe.reference: one.params for one in kernels}
         workers = [crew.workers.take(quietly=False) for crew in self._crews]
         for worker in workers:
-            worker.start(f"{_JOBS}:build_ahead", wanted, replace(self._setup, build="driver-jit"))
+            worker.start(f"{JOBS}:build_ahead", wanted, replace(self._setup, build="driver-jit"))
             worker.go_on()
         obstacles, _ = (worker.receive(BUILD_DEADLINE) for worker in workers)
         for crew in self._crews:
@@ -124,7 +122,7 @@ def _require_new_enough(release: str) -> None:
 def _processes_on_card(workers: WorkerSupply, setup: Setup, release: str) -> int | None:
     """Before any of ours is there. It also shows that the other driver loads and starts."""
     worker = workers.take(quietly=False)
-    worker.start(f"{_JOBS}:survey", setup)
+    worker.start(f"{JOBS}:survey", setup)
     bundle: dict[str, Any] = worker.receive(BUILD_DEADLINE)
     if (loaded := bundle["software"]["driver"]) != release:
         raise NoGpu(

@@ -2,19 +2,16 @@
 
 from collections import Counter, deque
 from collections.abc import Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from gpuprobe.harness.build.builder import Builder
-from gpuprobe.harness.device.card import card_from_static
 from gpuprobe.harness.running.plan import Request
 from gpuprobe.harness.running.worker.process import Worker
 
 # A worker takes longer to get ready than a short probe takes to run.
-_SPARE_WORKERS = 5
-_PREPARE = "gpuprobe.harness.running.worker.job:prepare"
+_SPARE_WORKERS = 6
+JOBS = "gpuprobe.harness.running.worker.job"
 
 
 def sharing_groups(requests: Sequence[Request], *, with_counters: bool) -> list[int]:
@@ -32,71 +29,92 @@ def sharing_groups(requests: Sequence[Request], *, with_counters: bool) -> list[
     return groups
 
 
-def processes_of(requests: Sequence[Request]) -> list[int]:
-    """How many measure each request. Only repeats, which are for comparing, are worth the time of several."""
+def repeated(requests: Sequence[Request]) -> list[bool]:
+    """Only repeats, which are for comparing, are worth further processes."""
     times = Counter(request.probe.reference for request in requests)
-    return [request.probe.spec.processes if times[request.probe.reference] > 1 else 1 for request in requests]
+    return [times[request.probe.reference] > 1 for request in requests]
 
 
-class WorkerSupply:
+class Spares:
     """Spare workers do their imports and load the driver, but make no context on the card."""
 
     def __init__(self, stack: ExitStack, backend: str, expected: int, libraries: Path | None = None) -> None:
         self._backend, self._expected, self._libraries = backend, expected, libraries
-        self._spares: deque[Worker] = deque()
-        self._current: Worker | None = None
-        self.served: list[str] = []  # the probes that the current worker has measured
+        self._workers: deque[Worker] = deque()
         stack.callback(self._stop_all)
 
     def take(self, *, quietly: bool) -> Worker:
-        """The current worker, or a fresh one. `quietly` leaves no other busy, for a probe that times the host."""
-        if not self._current:
-            if not self._spares:  # a quiet probe must wait for a new one, and several start as fast as one
-                self._top_up(max(1, min(self._expected, _SPARE_WORKERS)) if quietly else 1)
-            self._current = self._spares.popleft()
-            self._expected -= 1
-        if quietly:
-            for spare in self._spares:
-                spare.wait_until_ready()
-        else:
-            self._top_up(min(self._expected, _SPARE_WORKERS))
-        return self._current
+        if not self._workers:  # a quiet probe must wait for a new one, and several start as fast as one
+            self._top_up(max(1, min(self._expected, _SPARE_WORKERS)) if quietly else 1)
+        self._expected -= 1
+        return self._workers.popleft()
 
-    def wait_until_idle(self, deadline: float) -> None:
-        if self._current:
-            self._current.wait_until_idle(deadline)
+    def top_up(self) -> None:
+        self._top_up(min(self._expected, _SPARE_WORKERS))
 
-    def retire(self) -> None:
-        if self._current:
-            self._current.stop()
-        self._current, self.served = None, []
+    def wait_until_ready(self) -> None:
+        for worker in self._workers:
+            worker.wait_until_ready()
+
+    @property
+    def are_ready(self) -> bool:
+        return all(worker.is_idle for worker in self._workers)
 
     def _top_up(self, count: int) -> None:
-        while len(self._spares) < count:
-            self._spares.append(Worker(_PREPARE, self._backend, libraries=self._libraries))
+        while len(self._workers) < count:
+            self._workers.append(Worker(f"{JOBS}:prepare", self._backend, libraries=self._libraries))
 
     def _stop_all(self) -> None:
-        self.retire()
-        for spare in self._spares:
-            spare.stop()
+        for worker in self._workers:
+            worker.stop()
+
+
+class WorkerSupply:
+    """One worker at a time, from spares that other supplies may share."""
+
+    def __init__(self, stack: ExitStack, spares: Spares) -> None:
+        self._spares = spares
+        self.current: Worker | None = None
+        self.served: list[str] = []  # the probes that the current worker has measured
+        stack.callback(self.retire)
+
+    def take(self, *, quietly: bool) -> Worker:
+        """The current worker, or a fresh one. `quietly` leaves no spare busy, for a probe that times the host."""
+        self.current = self.current or self._spares.take(quietly=quietly)
+        self._spares.wait_until_ready() if quietly else self._spares.top_up()
+        return self.current
+
+    def wait_until_idle(self, deadline: float) -> None:
+        if self.current:
+            self.current.wait_until_idle(deadline)
+
+    def retire(self) -> None:
+        if self.current:
+            self.current.stop()
+        self.current, self.served = None, []
 
 
 class CompileAhead:
-    """Fills the cache. It starts once a worker has said what the card is."""
+    """Fills the cache, once a worker has said what the card is.
+
+    It has a process of its own: as threads of the parent, it would hold up the storing that the worker waits for.
+    """
 
     def __init__(self, stack: ExitStack, requests: Sequence[Request]) -> None:
-        self._stack = stack
-        self._requests = list({request.probe.reference: request for request in requests}.values())
-        self._queueing: Future[list[Future[None]]] | None = None
+        self._wanted = {request.probe.reference: request.params for request in requests}
+        self._worker = stack.enter_context(Worker(f"{JOBS}:compiler_name")) if requests else None
 
     def start(self, bundle: Mapping[str, Any]) -> None:
-        if self._requests and not self._queueing:
-            thread = self._stack.enter_context(ThreadPoolExecutor(1))
-            builder = self._stack.enter_context(Builder(card_from_static(bundle["device"]["static"])))
-            self._queueing = thread.submit(
-                lambda: [task for request in self._requests for task in builder.start(request.probe, request.cases)]
-            )
+        if self._worker and not self._worker.is_busy:
+            self._worker.start(f"{JOBS}:fill_cache", self._wanted, bundle["device"]["static"])
+            self._worker.go_on()
 
-    def finish(self) -> None:
-        if self._queueing and not self._queueing.exception():
-            wait(self._queueing.result())
+    @property
+    def is_idle(self) -> bool:
+        return not self._worker or self._worker.is_idle
+
+    def finish(self, deadline: float) -> None:
+        """What went wrong is reported by the worker that needs the kernel."""
+        if self._worker:
+            self._worker.wait_until_ready()
+            self._worker.wait_until_idle(deadline)

@@ -1,9 +1,11 @@
 """What a worker does with a probe: build every case, then measure them one by one."""
 
+import os
 import pkgutil
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import wait
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -17,6 +19,7 @@ from gpuprobe.harness.build.given import GivenCubins
 from gpuprobe.harness.build.loaded_probe import LoadedProbe
 from gpuprobe.harness.build.source import Unit
 from gpuprobe.harness.device.bundle import framework_versions, refreshed
+from gpuprobe.harness.device.card import card_from_static
 from gpuprobe.harness.device.nvml import NvmlCard
 from gpuprobe.harness.errors import BuildError, GpuprobeError, NoGpu, Unsupported, UsageError, WrongOutput, one_line
 from gpuprobe.harness.measuring.backend import Backend, Launching
@@ -32,6 +35,7 @@ from gpuprobe.harness.spec import Trial
 from gpuprobe.harness.spec.axes import params_of
 
 REAL_GPU = "gpuprobe.harness.gpu.cupy_gpu:CupyGpu"
+Wanted = Mapping[str, Sequence[Params]]  # cases, by their probe's reference
 
 
 @dataclass(frozen=True)
@@ -103,13 +107,25 @@ def survey(setup: Setup) -> dict[str, Any]:
     return bundle
 
 
-def build_ahead(wanted: Sequence[tuple[str, Sequence[Params]]], setup: Setup) -> list[list[GpuprobeError | None]]:
+def fill_cache(wanted: Wanted, static: Mapping[str, Any]) -> None:
+    """In the order given, and with no GPU. It gives way to the worker that measures."""
+    os.nice(10)
+    with Builder(card_from_static(static)) as builder:
+        wait([task for probe, cases in _loaded(wanted) for task in builder.start(probe, cases)])
+
+
+def build_ahead(wanted: Wanted, setup: Setup) -> list[list[GpuprobeError | None]]:
     """Fills the caches for many probes at once, on all cores, and gives what stands in each case's way."""
-    gpu, _ = _worker_backend(setup.backend, setup.device)
-    probes = [(probe := load_probe(name), [probe.axes(**params) for params in cases]) for name, cases in wanted]
+    (gpu, _), probes = _worker_backend(setup.backend, setup.device), list(_loaded(wanted))
     with Builder(gpu.card, _compiler(gpu, setup)) as builder:
         builder.start_all(probes)
         return [[one.obstacle for one in builder.build(probe, cases)] for probe, cases in probes]
+
+
+def _loaded(wanted: Wanted) -> Iterator[tuple[LoadedProbe, list[Any]]]:
+    for reference, cases in wanted.items():
+        probe = load_probe(reference)
+        yield probe, [probe.axes(**params) for params in cases]
 
 
 @cache
