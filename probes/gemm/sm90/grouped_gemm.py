@@ -24,7 +24,7 @@ from gpuprobe.probes.gemm.sm90._design import Design
 from gpuprobe.probes.gemm.sm90._launch import OurGemm
 
 LAYER = ("experts", "rows", "n", "k")
-WALL = replace(BURST, host=True, rest=0.001, deadline=0.1)
+WALL = replace(BURST, host=True, every_core=True, rest=0.001, deadline=0.1)
 
 
 @dataclass(frozen=True)
