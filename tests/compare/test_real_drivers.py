@@ -6,12 +6,12 @@ from pathlib import Path
 import pytest
 
 from tools.drivers import page
-from tools.drivers.kept import kept_store
+from tools.kept import kept_store
 
 
 @pytest.fixture(scope="module")
 def store():
-    with kept_store() as kept:
+    with kept_store(page.KEPT) as kept:
         yield kept
 
 

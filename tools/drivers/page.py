@@ -15,6 +15,7 @@ from gpuprobe.reports.compare.summary import in_words, opening
 from gpuprobe.reports.render import markdown
 from gpuprobe.reports.render.tables import Grid
 
+KEPT = Path(__file__).with_name("runs.db.xz")
 PAGE = Path(__file__).parents[2] / "docs" / "measured" / "drivers.md"
 _VERDICTS = {"regression": "worse", "improvement": "better", "changed": "changed"}
 

@@ -1,8 +1,8 @@
-"""The runs behind the page. They are not among the recorded runs, so no user's database or `reference` gets them."""
+"""The runs behind a tool's page. They are not among the recorded runs, so no user's database gets them."""
 
 import lzma
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -11,21 +11,18 @@ from msgspec.structs import replace
 from gpuprobe.harness.records import Case, Run
 from gpuprobe.harness.store.database import Store
 
-KEPT = Path(__file__).with_name("runs.db.xz")
 
-
-def keep(database: Path) -> None:
-    measured = Store(database)
+def keep(runs: Iterable[Run], file: Path) -> None:
     with tempfile.TemporaryDirectory() as folder:
         kept = Store(Path(folder, "runs.db"), writable=True)
-        kept.add_runs([_slim(measured.load(info.id)) for info in measured.runs() if info.finished])
-        KEPT.write_bytes(lzma.compress(kept.path.read_bytes()))
+        kept.add_runs(map(_slim, runs))
+        file.write_bytes(lzma.compress(kept.path.read_bytes()))
 
 
 @contextmanager
-def kept_store() -> Iterator[Store]:
+def kept_store(file: Path) -> Iterator[Store]:
     with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, "runs.db")).write_bytes(lzma.decompress(KEPT.read_bytes()))
+        (path := Path(folder, "runs.db")).write_bytes(lzma.decompress(file.read_bytes()))
         yield Store(path)
 
 
