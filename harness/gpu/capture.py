@@ -13,6 +13,11 @@ def nodes_so_far(stream: int) -> int:
     return int(cu.cuGraphGetNodes(cu.cuStreamGetCaptureInfo(stream)[2])[1])
 
 
+def is_capturing(stream: int) -> bool:
+    """False too once a forbidden call has spoiled the capture."""
+    return bool(cu.cuStreamIsCapturing(stream) == cu.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_ACTIVE)
+
+
 @contextmanager
 def captured(stream: int, enqueue: Callable[[], object]) -> Iterator[Callable[[], object]]:
     """Gives the function that replays the graph on the stream."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from gpuprobe.harness.device.driver import cu
 from gpuprobe.harness.errors import one_line
-from gpuprobe.harness.gpu.capture import captured, nodes_so_far
+from gpuprobe.harness.gpu.capture import captured, is_capturing, nodes_so_far
 from gpuprobe.harness.gpu.pings import Pings
 from gpuprobe.harness.measuring.real_calls import MOST_LAUNCHES, ClockBracket, NotCaptured, Seen
 from gpuprobe.harness.measuring.sampling import Sample, Sampler, averaged, each_in_turn
@@ -52,16 +52,22 @@ class GraphTimer:
         start, stop = cu.cuEventCreate(0), cu.cuEventCreate(0)
         as_graph_node = cu.CUevent_record_flags.CU_EVENT_RECORD_EXTERNAL
         added: dict[int, list[int]] = defaultdict(list)  # by a step's id, the nodes that each call of it added
+        obstacles: list[str] = []
 
         def enqueue() -> None:
             for step in (*self.preludes, self.bracket.before):
                 step()
             cu.cuEventRecordWithFlags(start, self.stream, as_graph_node)
             size = nodes_so_far(self.stream)
-            for step in batch:
-                step()
-                earlier, size = size, nodes_so_far(self.stream)
-                added[id(step)].append(size - earlier)
+            try:
+                for step in batch:
+                    step()
+                    earlier, size = size, nodes_so_far(self.stream)
+                    added[id(step)].append(size - earlier)
+            except Exception as error:  # such as an optimizer's, after the backward pass has been captured
+                if not is_capturing(self.stream):
+                    raise
+                obstacles.append(_failure(error))
             cu.cuEventRecordWithFlags(stop, self.stream, as_graph_node)
             self.bracket.after()
 
@@ -76,16 +82,22 @@ class GraphTimer:
                     replay = stack.enter_context(captured(self.stream, enqueue))
             except Exception as error:
                 cu.cuCtxSynchronize()  # a fault is no reason to try another timer
-                raise NotCaptured(f"it failed in a CUDA graph's capture ({one_line(error)[:120]})") from None
-            for key, counts in added.items():
-                if max(counts) < expected.get(key, 1):
-                    replay()  # the step may have kept arrays that only the graph fills
-                    cu.cuCtxSynchronize()
-                    raise NotCaptured("it does less work in a CUDA graph's capture")
+                raise NotCaptured(_failure(error)) from None
+            if any(max(counts) < expected.get(key, 1) for key, counts in added.items()):
+                obstacles.append("it does less work in a CUDA graph's capture")
+            if obstacles:
+                replay()  # the step may have kept arrays that only the graph fills
+                cu.cuCtxSynchronize()
+                raise NotCaptured(obstacles[0])
+            for counts in added.values():
                 require_same_counts(counts)
             yield sample
         cu.cuEventDestroy(start)
         cu.cuEventDestroy(stop)
+
+
+def _failure(error: Exception) -> str:
+    return f"it failed in a CUDA graph's capture ({one_line(error)[:120]})"
 
 
 def _rounds_to_fill(seconds: float, one_round: Sampler, launches: int, most: int) -> int:

@@ -136,6 +136,7 @@ class RealCalls:
                         by_name[name] = stack.enter_context(self.rig.graph(steps, self.seen))
                 except NotCaptured as error:
                     self.rule_out_graphs(name, str(error))
+                    self.warm_up({name: steps})  # a call that broke off leaves the next one more to do
             if self.why_traced:
                 stack.close()
                 yield self.traced(stack.enter_context(self.rig.tracing()), _LEAD_SECONDS * bool(self.rig.hold))

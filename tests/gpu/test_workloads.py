@@ -237,6 +237,20 @@ def test_work_on_every_200th_call(spin):
         measure(lambda: spin(100 if next(calls) % 200 else 20_000))
 
 
+@pytest.mark.parametrize("optimizer", ["AdamW", "SGD"])
+def test_a_training_step(torch, optimizer):
+    layers, batch = torch.nn.Linear(4096, 4096, device="cuda"), torch.randn(1024, 4096, device="cuda")
+    updates = getattr(torch.optim, optimizer)(layers.parameters(), 1e-4)
+
+    def step():
+        layers(batch).square().mean().backward()
+        updates.step()
+        updates.zero_grad()
+
+    assert_true_to_the_loop(measure(step), step)
+    assert layers.weight.abs().max() < 1
+
+
 def test_a_burst_and_the_sustained_figure(a):
     burst, sustained = (measure(lambda: a @ a, sustained=sustained) for sustained in (False, True))
     assert_true_to_the_loop(sustained, lambda: a @ a, calls=1500)

@@ -2,7 +2,7 @@
 
 from contextlib import nullcontext
 
-from gpuprobe.harness.measuring.real_calls import ClockBracket, RealCalls, Rig, Untraceable
+from gpuprobe.harness.measuring.real_calls import ClockBracket, NotCaptured, RealCalls, Rig, Untraceable
 from gpuprobe.harness.measuring.sampling import Sample
 from gpuprobe.harness.measuring.traced_calls import Call, Work
 from gpuprobe.harness.measuring.witness import Witness
@@ -70,9 +70,13 @@ class SimulatedCard(ScriptedGpu):
 
     def _graph(self, steps, seen):
         self.captured = nodes = []
-        for step in [*steps] * CAPTURED_CALLS:
-            step()
-        self.captured = None
+        try:
+            for step in [*steps] * CAPTURED_CALLS:
+                step()
+        except RuntimeError as error:
+            raise NotCaptured(str(error)) from None
+        finally:
+            self.captured = None
 
         def sample():
             self.take()

@@ -41,6 +41,22 @@ def test_other_work_under_capture_is_not_what_is_timed(card):
     assert "its calls take 130.0 us, but replays of them in a graph 255.0 us" in str(result)
 
 
+def test_a_training_step_that_breaks_off_under_capture_is_timed(card):
+    gradients = []
+
+    def step():
+        card.run(1000, "backward")
+        if gradients:
+            card.run(10, "accumulate")
+        gradients.append(1)
+        if card.captured is not None:
+            raise RuntimeError("the optimizer is not capturable")
+        card.run(200, "optimizer")
+        gradients.clear()
+
+    assert times(measure(step)) == (1200, 1200)
+
+
 def test_inputs_that_change_from_call_to_call_stay_cold(card):
     calls = itertools.count()
     assert times(measure(lambda: card.run(150, reads=next(calls)))) == (300, 300)
