@@ -6,7 +6,7 @@ so rewording one, or a probe's method or tables, needs no GPU.
 
 import argparse
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -17,11 +17,28 @@ from gpuprobe.harness.store.database import Store
 from gpuprobe.harness.store.locate import OUTDATED, RECORDED
 
 
-def current(runs: Iterable[Run]) -> list[Run]:
+def is_uncounted_twin(run: Run, other: Run) -> bool:
+    """Whether `other` ran the same cases and machine code, and has more figures, as it does with `--counters`."""
+    if run.info.probe != other.info.probe:
+        return False
+    declared = {metric.name for metric in run.description.metrics}  # not those that the probe has since dropped
+
+    def work(one: Run) -> tuple[object, ...]:
+        code = {params_text(case.params): {kernel.sass_hash for kernel in case.kernels} for case in one.cases}
+        return one.info.device, one.info.full, one.info.revision, one.info.method_revision, code
+
+    def metrics(one: Run) -> set[str]:
+        return {name for case in one.cases for name in case.figures} & declared
+
+    return metrics(run) < metrics(other) and work(run) == work(other)
+
+
+def current(runs: Sequence[Run]) -> list[Run]:
     """Each probe's newest full run on each card model, and the newest run of each case that is no default."""
     kept: list[Run] = []
     covered: dict[tuple[str, str], set[str]] = {}
-    for run in sorted(runs, key=lambda run: (run.info.full, run.info.started), reverse=True):
+    richest = [run for run in runs if not any(is_uncounted_twin(run, other) for other in runs)]
+    for run in sorted(richest, key=lambda run: (run.info.full, run.info.started), reverse=True):
         key, cases = (run.info.probe, run.info.device), {params_text(case.params) for case in run.cases}
         is_newest_full = run.info.full and key not in covered
         adds_other_cases = not run.info.full and key in covered and cases.isdisjoint(covered[key])
@@ -65,7 +82,7 @@ def renew(recorded: Path, measured: Iterable[Path]) -> bool:
         for info in store.runs()
         if info.finished and info.build == "nvrtc" and info.probe in probe_names()
     }
-    runs = [as_recorded(run) for run in current(store.load(run_id) for run_id, store in origins.items())]
+    runs = [as_recorded(run) for run in current([store.load(run_id) for run_id, store in origins.items()])]
     if runs == [stores[0].load(info.id) for info in stores[0].runs()]:
         return False
     with tempfile.TemporaryDirectory(dir=recorded.parent) as folder:

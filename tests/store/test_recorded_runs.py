@@ -69,6 +69,16 @@ def test_renewing_takes_newer_runs_and_works_their_findings_out_afresh():
     assert Path("old.txt").read_text().split() == [full.info.id[:8]]
 
 
+def test_a_run_without_counters_outdates_one_with_them_only_if_its_work_has_changed():
+    store, replace = Store(RECORDED), msgspec.structs.replace
+    counted = store.load(store.runs(probe="coalescing")[-1].id)
+    cases = tuple(replace(case, figures={"gb_per_s": case.figures["gb_per_s"]}) for case in counted.cases)
+    plain = replace(counted, info=replace(counted.info, started="2100"), cases=cases)
+    assert recorded.current([counted, plain]) == [counted]
+    for changed in (replace(plain, cases=cases[1:]), replace(plain, info=replace(plain.info, revision=99))):
+        assert recorded.current([counted, changed]) == [changed]
+
+
 def test_recorded_runs_can_be_imported_but_have_no_cubin_to_replay(cli):
     assert cli("import", RECORDED).code == 0
     code, _, err = cli("run", "smem-transpose", "--cubins-from", "device=H200")
