@@ -5,23 +5,27 @@ That is enough warps to hide an FMA's latency with one chain. Registers lie in t
 even or odd, and the compiler flags an operand `.reuse` to keep it for the next instruction. The reads of an FMA are
 counted from the machine code as if every flag held, which is the best case: a change of warp loses what was kept.
 
-The compiler chooses good banks where it can. `one-bank` and `both-banks` deny it the choice, by taking operands from
-128-bit loads and making one step of 24 chains a trip. The loop's own instructions cost both about a tenth of the peak.
+The compiler chooses good banks where it can. The last three kinds of operands deny it the choice, by taking them from
+128-bit loads and making one step of 24 chains a trip. They need more registers, so they have 512 threads an SM, and the
+loop's own instructions cost them about a tenth of the peak.
 """
 
 import re
 from dataclasses import dataclass
-from typing import Literal
+from typing import Final, Literal, get_args
 
 import numpy as np
 
 import gpuprobe.harness.spec as gp
 
-THREADS, FMAS, TRIP_FMAS, CONSTANT = 1024, 3 << 15, 512, 3.0
-FREE, CHAINS = ("constant", "shared", "own"), (1, 2, 4, 8)
-PINNED, PINNED_CHAINS = ("both-banks", "one-bank"), 24
+FMAS, TRIP_FMAS, CONSTANT = 3 << 15, 512, 3.0
+Operands = Literal["constant", "shared", "own", "both-banks", "one-bank", "alternating"]
+FREE, PINNED = get_args(Operands)[:3], get_args(Operands)[3:]
+CHAINS: Final = (1, 2, 4, 8)
+PINNED_CHAINS: Final = 24
 THREE_REGISTERS, REUSING = "FFMA* R*, R*, R*, R*", "FFMA* *.reuse*"
-SAME_BANK = "FFMA* R*, R*[02468], R*[02468], *|FFMA* R*, R*[13579], R*[13579], *"
+EVEN_BANK = "FFMA* R*, R*[02468], R*[02468], *"
+SAME_BANK = f"{EVEN_BANK}|FFMA* R*, R*[13579], R*[13579], *"
 
 
 @dataclass(frozen=True)
@@ -31,20 +35,25 @@ class Case:
     operands=shared: a and b are registers that all chains share
     operands=own: a and b are registers, and each chain has its own
     operands=both-banks: b is a parameter, and each chain has its own a, in the other bank than x
-    operands=one-bank: the same, but a is in the bank of x
+    operands=one-bank: the same, but every x and a is in one bank
+    operands=alternating: a is in the bank of x, and FMAs of the two banks take turns
     chains: independent chains of FMAs in each thread
     """
 
-    operands: Literal["constant", "shared", "own", "both-banks", "one-bank"] = "shared"
+    operands: Operands = "shared"
     chains: Literal[1, 2, 4, 8, 24] = 1
 
     def __post_init__(self) -> None:
         if (self.operands in PINNED) != (self.chains == PINNED_CHAINS):
-            raise ValueError(f"one-bank and both-banks have {PINNED_CHAINS} chains, and the others at most 8")
+            raise ValueError(f"{', '.join(PINNED)} have {PINNED_CHAINS} chains, and the others at most 8")
 
     @property
     def trip_fmas(self) -> int:
         return self.chains if self.operands in PINNED else TRIP_FMAS
+
+    @property
+    def threads(self) -> int:
+        return 512 if self.operands in PINNED else 1024
 
 
 PROBE = gp.define(Case)
@@ -52,7 +61,7 @@ PROBE.cases(operands=gp.EVERY, chains=gp.EVERY)
 PROBE.quick(operands=("constant", "shared"))
 PROBE.metric("tflops", decimals=1, least_change=0.03)
 PROBE.metric("reads", unit="", title="registers read by an FMA", decimals=2)
-PROBE.metric("bank_reads", unit="", title="from its busier bank", decimals=2)
+PROBE.metric("bank_reads", unit="", title="from the loop's busier bank", decimals=2)
 PROBE.table("FMA rate", rows="chains", columns="operands", show="tflops", where={"operands": FREE})
 PROBE.table("What each loop reads", rows=("operands", "chains"))
 PROBE.plot("FMA rate against independent chains", x="chains", series="operands", where={"operands": FREE}, log_x=True)
@@ -65,11 +74,13 @@ def kernel(case: Case, target: gp.Target) -> gp.Kernel:
     if case.operands in ("shared", "own"):
         loop[THREE_REGISTERS] = count
     else:
-        loop |= {THREE_REGISTERS: 0, SAME_BANK: count if case.operands == "one-bank" else 0}
+        loop |= {THREE_REGISTERS: 0, SAME_BANK: count if case.operands in PINNED[1:] else 0}
     if case.chains > 1 and case.operands != "constant":
         loop[REUSING] = range(count // 2, count + 1) if case.operands == "shared" else 0
-    made = [(one, chains) for one in FREE for chains in CHAINS] + [(one, PINNED_CHAINS) for one in PINNED]
-    kernels = " ".join(f"CHAINS({one.replace('-', '_')}, {chains})" for one, chains in made)
+    if case.operands in PINNED[1:]:
+        loop[EVEN_BANK] = count if case.operands == "one-bank" else count // 2
+    made = [Case(one, chains) for one in FREE for chains in CHAINS] + [Case(one, PINNED_CHAINS) for one in PINNED]
+    kernels = " ".join(f"CHAINS({one.operands.replace('-', '_')}, {one.chains}, {one.threads})" for one in made)
     entry = f"{case.operands.replace('-', '_')}_{case.chains}"
     return gp.Kernel("compute/register_banks.cu", entry, gp.Sass(loop), {"TRIP_FMAS": TRIP_FMAS, "KERNELS": kernels})
 
@@ -78,24 +89,25 @@ def register_reads(loop: list[str]) -> gp.Figures:
     """The mean for an FMA. It need not read a register that the one before flagged in the same position."""
     fmas = [re.findall(r", -?(?:R(\d+)(\.reuse)?)?", line) for line in loop if "FFMA" in line]
     banks = [
-        [int(now) % 2 for (now, _), earlier in zip(fma, before, strict=True) if now and earlier != (now, ".reuse")]
+        int(now) % 2
         for before, fma in zip([fmas[-1], *fmas], fmas, strict=False)
+        for (now, _), earlier in zip(fma, before, strict=True)
+        if now and earlier != (now, ".reuse")
     ]
-    busier = [max(read.count(0), read.count(1)) for read in banks]
-    return {"reads": sum(map(len, banks)) / len(fmas), "bank_reads": sum(busier) / len(fmas)}
+    return {"reads": len(banks) / len(fmas), "bank_reads": max(banks.count(0), banks.count(1)) / len(fmas)}
 
 
 @PROBE.trial
 def trial(case: Case, gpu: gp.CaseGpu) -> gp.Trial:
-    count = case.chains // 2 if case.operands in PINNED else case.chains
+    count = case.chains // 2 if case.operands == "alternating" else case.chains
     # Every a is 1 and all else is a small whole number, so that the sums are exact.
     quads = gpu.rng.integers(2, 64, (count, 32, 4)).astype(np.float32)
-    quads[..., {"both-banks": [1, 3], "one-bank": [2, 3]}.get(case.operands, [1])] = 1
+    quads[..., {"one-bank": [2], "alternating": [2, 3]}.get(case.operands, [1])] = 1
     addend = {"shared": quads[0, :, 2], "own": quads[..., 2].mean(0)}.get(case.operands, CONSTANT)
-    totals = gpu.output((gpu.card.sm_count * THREADS // 32, 32), np.float32)
+    totals = gpu.output((gpu.card.sm_count * case.threads // 32, 32), np.float32)
     reads = register_reads(gpu.machine_code(gpu.kernels[0]).instructions())
     return gp.Trial(
-        gpu.kernel(gpu.card.sm_count, THREADS, gpu.upload(quads), CONSTANT, FMAS // case.trip_fmas, totals),
+        gpu.kernel(gpu.card.sm_count, case.threads, gpu.upload(quads), CONSTANT, FMAS // case.trip_fmas, totals),
         check=gp.equals(totals, quads.sum((0, 2)) + FMAS * addend),
         figures=lambda timed: reads,
         timer=gp.Timer(batch=0.002, deadline=0.05),
@@ -134,10 +146,13 @@ def reuse(results: gp.Results) -> str:
 
 @PROBE.finding
 def banks(results: gp.Results) -> str:
-    apart, together = results.each("tflops", operands=PINNED)
-    if not results.beats("tflops", operands=PINNED):
-        return "An FMA loses nothing when both of its registers lie in one bank."
-    return (
-        "In a hot loop's SASS, look for FMAs that read two even registers or two odd ones, and reuse neither: a loop "
-        f"of them runs at {together / apart:.0%} of the rate of one that reads a register from each bank."
+    apart, together, in_turns = results.each("tflops", operands=PINNED)
+    if not results.beats("tflops", operands=PINNED[:2]):
+        return "A loop of FMAs loses nothing when all of its registers lie in one bank."
+    cost = (
+        "In a hot loop's SASS, look for runs of FMAs that read only even registers or only odd ones: they run at "
+        f"{together / apart:.0%} of the rate of those that read one of each."
     )
+    if results.beats("tflops", operands=("both-banks", "alternating")):
+        return f"{cost} Where even and odd FMAs take turns, they run at {in_turns / apart:.0%}."
+    return f"{cost} Two from one bank cost nothing if the next FMA reads the other."

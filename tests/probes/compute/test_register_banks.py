@@ -24,10 +24,19 @@ probe = load_probe(NAME).module
         (["FFMA.FTZ R4, R6, R4, c[0x0][0x168]"], 2, 2),
         (["FFMA R4, R2, R4, -R6"], 3, 3),
         (["FFMA R4, R5.reuse, R4, R6.reuse", "FFMA R8, R5, R8, R6"], 2, 1.5),
+        (["FFMA R4, R6, R4, UR4", "FFMA R5, R7, R5, UR4"], 2, 1),
         (["FFMA R4, R5.reuse, R4, R6.reuse", "FFMA R8, R5.reuse, R8, R6.reuse"], 1, 1),
         (["FFMA R4, R5.reuse, R4, 1", "FFMA R8, R8, R5, 1"], 2, 1),
     ],
-    ids=["both banks", "one bank", "three in one", "kept once", "kept round the loop", "kept in another position"],
+    ids=[
+        "both banks",
+        "one bank",
+        "three in one",
+        "kept once",
+        "in turns",
+        "kept round the loop",
+        "kept in another position",
+    ],
 )
 def test_reads_follow_the_banks_and_the_reuse_flags(loop, reads, bank_reads):
     assert probe.register_reads(loop) == {"reads": reads, "bank_reads": bank_reads}
@@ -50,16 +59,18 @@ def test_one_read_of_a_bank_in_each_clock_explains_the_recorded_rates_of_another
 def model(lost_trips):
     def run(kernel, grid, block, quads, c, trips, totals):
         form, chains = kernel.entry.rsplit("_", 1)
-        factors = {"both_banks": [1, 3], "one_bank": [2, 3]}.get(form, [1])
+        factors = {"one_bank": [2], "alternating": [2, 3]}.get(form, [1])
         assert (quads[..., factors] == 1).all()
         addends = {"shared": quads[0, :, 2], "own": quads[..., 2]}.get(form, c)
-        steps = (trips - lost_trips) * (1 if "bank" in form else kernel.defines["TRIP_FMAS"] // int(chains))
+        steps = (trips - lost_trips) * (1 if chains == "24" else kernel.defines["TRIP_FMAS"] // int(chains))
         totals[:] = quads.sum((0, 2)) + steps * np.broadcast_to(addends, (int(chains), 32)).sum(0)
 
     return run
 
 
-@pytest.mark.parametrize(("operands", "chains"), [("constant", 1), ("shared", 4), ("own", 8), ("one-bank", 24)])
+@pytest.mark.parametrize(
+    ("operands", "chains"), [("constant", 1), ("shared", 4), ("own", 8), ("one-bank", 24), ("alternating", 24)]
+)
 def test_the_check_passes_every_trip_and_refuses_one_fewer(operands, chains, gpu):
     gpu.machine_code = lambda kernel: SimpleNamespace(instructions=lambda: ["FFMA R4, R5, R4, R6"])
     checked_trial(NAME, gpu, model(0), operands=operands, chains=chains)
@@ -79,7 +90,8 @@ def test_costs_are_stated_where_they_show():
     found = findings(32)
     assert "64.0 TFLOP/s, against 32.0 with three registers" in found["third_register"]
     assert "at 32.0 with their own. Sharing between 4 is enough" in found["reuse"]
-    assert "runs at 50% of" in found["banks"]
+    assert "run at 50% of" in found["banks"]
+    assert found["banks"].endswith("cost nothing if the next FMA reads the other.")
 
 
 @pytest.mark.parametrize("slow", [63, 70])
