@@ -63,12 +63,11 @@ class Chip:
     sides: layout.Sides
     rule: layout.Rule
     fresh: Ints  # sectors that the rule was not fitted to
-    fresh_sides: Ints  # as measured
+    cycles: Floats  # of each SM's atomics on those
 
-    def tpc(self, gpc: int, place: int) -> Ints:
-        """The SMs of a TPC, by its place among those of its GPC; none if the card lacks it."""
-        sms = np.flatnonzero(self.gpcs == gpc)
-        return sms[np.isin(sms // 2, np.unique(sms // 2)[place : place + 1])]
+    @property
+    def fresh_sides(self) -> Ints:
+        return self.sides.of_addresses(self.cycles)
 
     def predicted(self, sides: Ints) -> float:
         """The share of these sides of the fresh sectors that the rule foretold."""
@@ -116,5 +115,5 @@ def survey(gpu: gp.Gpu) -> Chip:
         sides=sides,
         rule=layout.fitted_rule(layout.fitted_mask(in_page, sides_in_page), voters, votes.reshape(voters.shape)),
         fresh=fresh,
-        fresh_sides=sides.of_addresses(Atomics(gpu, memory, fresh).measure()),
+        cycles=Atomics(gpu, memory, fresh).measure(),
     )

@@ -1,7 +1,7 @@
 """Where does each SM of this card sit, and what do reads from its own side of L2 gain?
 
 A cluster stays within one GPC, so SMs that ever share a cluster of 2 to 8 blocks are in the same one. These are the
-GPCs as clusters see them: TPCs that join no cluster of more than 2 are listed as GPC 0. GPCs are counted only if they
+GPCs as clusters see them: TPCs that join no cluster of more than 2 are drawn apart. GPCs are counted only if they
 hold as many clusters of each size as the driver says that the card does. A TPC is an even SM and the next, and TPCs are
 counted only if clusters of 2 pair the SMs that way too.
 
@@ -12,7 +12,10 @@ gives a sector's side, and the three give their page's own bit. That rule is jud
 
 Near, mixed and far reads run the same kernel on the same SMs, and differ only in which SMs get which addresses. Each
 side reads half of the bytes, however many SMs it has. The reads run only if the rule was right 99 times in 100.
-Power is the whole card's, in a burst, on random data. The map is this card's own: another of its model can differ.
+Power is the whole card's on random data, in a burst that can pass its limit.
+
+The map is this card's own, so it is drawn and not compared. The note `map` holds it as CSV, with a line for each SM:
+its GPC (0 if it joins no large cluster), its side, and the cycles of its atomics to each side.
 """
 
 from dataclasses import dataclass, replace
@@ -22,6 +25,7 @@ import numpy as np
 
 import gpuprobe.harness.spec as gp
 from gpuprobe.probes._common.bulk_data import expect_total
+from gpuprobe.probes._common.wording import listed
 from gpuprobe.probes.memory._chip_layout import PAGE_BYTES, run_bytes
 from gpuprobe.probes.memory._chip_survey import (
     READ_HALVES,
@@ -36,7 +40,6 @@ from gpuprobe.probes.memory._chip_survey import (
 )
 
 LEAST_PREDICTED = 0.99
-TPC_SECTORS = 64
 LINE_BYTES, LOADS, LOAD_PAGES = 128, 128, 8  # few pages, so that few loads miss the TLB
 L2_PASSES = 64
 STREAMS = ("dram-stream", "l2-stream")
@@ -47,51 +50,41 @@ TIMER = gp.Timer(batch=0, deadline=0.01)
 class Case:
     """
     part=chip: the counts of GPCs, TPCs and sides, and the rule for an address's side
-    part=tpc: atomics from the SMs of one TPC
     part=dram-load: loads from DRAM, each of which waits for the last
     part=dram-stream: the whole card reads an array that is far larger than L2
     part=l2-stream: the whole card rereads an array of three quarters of L2
     reads=near: each SM reads only addresses of its own side of L2
     reads=mixed: half of an SM's reads are of its own side, as in any kernel that ignores the sides
     reads=far: each SM reads only addresses of the other side
-    gpc: 0 holds the TPCs that join no large cluster
-    tpc: the TPC's place in its GPC
     """
 
-    part: Literal["chip", "tpc", "dram-load", "dram-stream", "l2-stream"] = "chip"
+    part: Literal["chip", "dram-load", "dram-stream", "l2-stream"] = "chip"
     reads: Literal["near", "mixed", "far"] = "mixed"
-    gpc: int = gp.between(0, 32, default=0)
-    tpc: int = gp.between(0, 32, default=0)
 
     def __post_init__(self) -> None:
-        if self.part != "tpc" and (self.gpc or self.tpc):
-            raise ValueError("gpc and tpc are for part=tpc")
-        if self.part in ("chip", "tpc") and self.reads != "mixed":
-            raise ValueError(f"part={self.part} times both sides")
+        if self.part == "chip" and self.reads != "mixed":
+            raise ValueError("part=chip times both sides")
 
 
 READING: gp.Where = {"part": ("dram-load", *STREAMS)}
 CHIP: gp.Where = {"part": "chip"}
-TPCS: gp.Where = {"part": "tpc"}
 PROBE = gp.define(Case, times_host=True)  # compiling in the background would leave the card idle between samples
 PROBE.cases(Case())
-PROBE.cases(part="tpc", gpc=range(9), tpc=range(10))
-PROBE.cases(**READING, reads=gp.EVERY)
+PROBE.cases(part=("dram-load", "dram-stream"), reads=gp.EVERY)
+PROBE.cases(part="l2-stream", reads=("near", "far"))
 PROBE.quick(Case())
-PROBE.metric("cycles", least_change=0.03)
-PROBE.metric("gb_per_s", least_change=0.02)
-PROBE.metric("watts", least_change=0.03)
+PROBE.metric("cycles", least_change=0.05)
+PROBE.metric("gb_per_s", least_change=0.04)
+PROBE.metric("watts", least_change=0.05)
 PROBE.metric("pj_per_byte", least_change=0.05)
 PROBE.metric("predicted", unit="%", title="sides predicted", decimals=1)
-for count in ("gpcs", "tpcs", "sides"):
-    PROBE.metric(count, unit="", decimals=0)
-# No value is the better one: cards of one model have different maps.
-for target in ("any address", "near side", "far side", "side 0", "side 1"):
-    PROBE.metric(target.replace(" ", "_"), unit="cycles", title=f"atomic to {target}", decimals=0, least_change=0.05)
-PROBE.table("By side", rows="part", columns="reads", show=("cycles", "gb_per_s", "watts", "pj_per_byte"), where=READING)
+for count in ("GPCs", "TPCs", "sides"):
+    PROBE.metric(count.lower(), unit="", title=count, decimals=0)
+for side in ("near", "far"):
+    PROBE.metric(f"{side}_side", unit="cycles", title=f"atomic to the {side} side", decimals=0, least_change=0.05)
+PROBE.table("By side", rows=("part", "reads"), show=("cycles", "gb_per_s", "watts", "pj_per_byte"), where=READING)
 PROBE.table("The chip", rows="part", show=("gpcs", "tpcs", "sides", "near_side", "far_side", "predicted"), where=CHIP)
-PROBE.table("Each TPC", rows=("gpc", "tpc"), show=("sms", "side", "side_0", "side_1", "any_address"), where=TPCS)
-PROBE.plot("Each TPC's latency to each side of L2", x="gpc", y="side_0", baseline="side_1", series="tpc", kind="bar")
+PROBE.plot("Where each SM sits", x="part", y="sides", where=CHIP, kind="chip")
 PROBE.plot("Energy of a byte read", x="part", y="pj_per_byte", series="reads", where={"part": STREAMS})
 
 
@@ -101,12 +94,24 @@ def kernel(case: Case, target: gp.Target) -> list[gp.Kernel]:
     return [*timed, TIME_ATOMICS, SIGN_IN]
 
 
+def map_text(chip: Chip) -> str:
+    sms = np.arange(len(chip.gpcs))
+    columns = {"sm": sms, "tpc": sms // 2, "gpc": chip.gpcs}
+    if chip.sides.are_real:
+        columns["side"] = chip.sides.of_sms
+        columns |= {f"to_side_{side}": chip.cycles[:, chip.fresh_sides == side].mean(axis=1) for side in (0, 1)}
+    else:
+        columns["to_l2"] = chip.cycles.mean(axis=1)
+    lines = (",".join(f"{value:.0f}" for value in row) for row in zip(*columns.values(), strict=True))
+    return "\n".join([",".join(columns), *lines])
+
+
 def whole_chip(case: Case, chip: Chip, gpu: gp.CaseGpu) -> gp.Trial:
     atomics, sizes = Atomics(gpu, chip.memory, chip.fresh), np.bincount(chip.gpcs)
     counts = {"sides": 2 if chip.sides.are_real else 1}
     counts |= {"gpcs": len(sizes) - 1} if chip.gpcs_fit_driver else {}
     counts |= {"tpcs": len(chip.gpcs) // 2} if chip.pairs_are_tpcs else {}
-    notes = {"gpc_sms": ", ".join(map(str, sorted(sizes[1:]))), "other_sms": str(sizes[0])}
+    notes = {"gpc_sms": ", ".join(map(str, sorted(sizes[1:]))), "other_sms": str(sizes[0]), "map": map_text(chip)}
     if not chip.sides.are_real:
         return gp.Trial(atomics.step, atomics.check, lambda timed: counts, TIMER, notes=notes)
 
@@ -118,21 +123,6 @@ def whole_chip(case: Case, chip: Chip, gpu: gp.CaseGpu) -> gp.Trial:
         return counts | latencies | {"predicted": 100 * chip.predicted(sides)}
 
     notes |= {"side_sms": " and ".join(map(str, np.bincount(chip.sides.of_sms))), "mask": f"{chip.rule.mask:#x}"}
-    return gp.Trial(atomics.step, atomics.check, figures, TIMER, notes=notes)
-
-
-def one_tpc(case: Case, chip: Chip, gpu: gp.CaseGpu) -> gp.Trial:
-    atomics, sms = Atomics(gpu, chip.memory, chip.fresh[:TPC_SECTORS]), chip.tpc(case.gpc, case.tpc)
-    notes, sides = {"sms": ", ".join(map(str, sms))}, chip.fresh_sides[:TPC_SECTORS]
-    chosen = {"any_address": sides >= 0}
-    if chip.sides.are_real:
-        chosen |= {f"side_{side}": sides == side for side in (0, 1)}
-        notes["side"] = ", ".join(map(str, np.unique(chip.sides.of_sms[sms])))
-
-    def figures(timed: gp.Timed) -> gp.Figures:
-        cycles = atomics.cycles()[sms].sum(axis=0) / len(sms)
-        return {name: cycles[columns].mean() for name, columns in chosen.items()}
-
     return gp.Trial(atomics.step, atomics.check, figures, TIMER, notes=notes)
 
 
@@ -177,8 +167,8 @@ def stream(case: Case, chip: Chip, gpu: gp.CaseGpu) -> gp.Trial:
 
 def lacking(case: Case, chip: Chip) -> str:
     """Why this card cannot run the case, or nothing."""
-    if case.part in ("chip", "tpc"):
-        return "the card has no such TPC" * (case.part == "tpc" and not len(chip.tpc(case.gpc, case.tpc)))
+    if case.part == "chip":
+        return ""
     if not chip.sides.are_real:
         return "the card's L2 shows no two sides"
     if chip.predicted(chip.fresh_sides) < LEAST_PREDICTED:
@@ -189,7 +179,7 @@ def lacking(case: Case, chip: Chip) -> str:
 @PROBE.trial
 def trial(case: Case, gpu: gp.CaseGpu) -> gp.Trial:
     chip = survey(gpu)
-    made = {"chip": whole_chip, "tpc": one_tpc, "dram-load": dram_load}.get(case.part, stream)(case, chip, gpu)
+    made = {"chip": whole_chip, "dram-load": dram_load}.get(case.part, stream)(case, chip, gpu)
 
     def refuse() -> NoReturn:
         raise gp.Unsupported(lacking(case, chip))
@@ -198,34 +188,36 @@ def trial(case: Case, gpu: gp.CaseGpu) -> gp.Trial:
     return replace(made, check=refuse) if lacking(case, chip) else made
 
 
-def change(results: gp.Results, metric: str, part: str, more: str, less: str) -> str:
-    """Near reads against mixed ones."""
-    pair = ("near", "mixed")
-    if not results.differs(metric, reads=pair, part=part):
-        return f"the same {more.split()[-1]}"
-    ratio = results.ratio(metric, reads=pair, part=part)
-    return f"{abs(ratio - 1):.0%} {more if ratio > 1 else less}"
-
-
-def streaming(results: gp.Results, part: str) -> str:
-    pair, rate = ("near", "mixed"), change(results, "gb_per_s", part, "more bandwidth", "less bandwidth")
-    near, mixed = results.each("watts", reads=pair, part=part)
-    pays = any(results.beats(metric, reads=pair, part=part) for metric in ("gb_per_s", "pj_per_byte"))
+@PROBE.finding
+def near_dram(results: gp.Results) -> str:
+    pair = {"reads": ("near", "mixed"), "part": "dram-stream"}
+    (near, mixed), energy = results.each("watts", **pair), results.ratio("pj_per_byte", **pair)
+    speed = f"a stream from DRAM is then {results.speed('gb_per_s', **pair)}"
+    if not results.beats("pj_per_byte", **pair):
+        return f"Keeping each SM to its own side of L2 saves no energy, and {speed}."
     return (
-        f"keeping each SM to its own side of L2 {'pays' if pays else 'gains nothing'}: it gives {rate} for "
-        f"{change(results, 'pj_per_byte', part, 'more energy', 'less energy')} a byte, at {near:.0f} W against "
-        f"{mixed:.0f}."
+        f"To save power, keep each SM to its own side of L2: {speed}, for {1 - energy:.0%} less energy a byte. The "
+        f"card draws {near:.0f} W in a burst, against {mixed:.0f}."
     )
 
 
 @PROBE.finding
-def near_dram(results: gp.Results) -> str:
-    return f"In a stream from DRAM, {streaming(results, 'dram-stream')}"
+def far_dram(results: gp.Results) -> str:
+    far, mixed = results.each("gb_per_s", reads=("far", "mixed"), part="dram-stream")
+    if not results.beats("gb_per_s", reads=("mixed", "far"), part="dram-stream"):
+        return ""
+    return f"Do not swap the sides: a stream gives {far:,.0f} GB/s if all of it is far, and {mixed:,.0f} if half is."
 
 
 @PROBE.finding
 def near_l2(results: gp.Results) -> str:
-    return f"In rereading three quarters of L2, {streaming(results, 'l2-stream')}"
+    pair = {"reads": ("near", "far"), "part": "l2-stream"}
+    near, far = results.each("gb_per_s", **pair)
+    verdict = "keep it near" if results.beats("gb_per_s", **pair) else "near is no faster"
+    return (
+        f"For data that stays in L2 and has readers on one side only, {verdict}: it gives {near:,.0f} GB/s "
+        f"if near, and {far:,.0f} if far."
+    )
 
 
 @PROBE.finding
@@ -266,7 +258,9 @@ def gpcs(results: gp.Results) -> str:
     chip = results.best_case("sides")
     if "gpcs" not in chip.figures:
         return "The GPCs that clusters showed do not hold as many clusters as the driver says, so do not rely on them."
-    others = int(chip.notes["other_sms"])
-    return f"A cluster must fit in one of {results.value('gpcs'):.0f} GPCs, of {chip.notes['gpc_sms']} SMs." + (
-        f" Another {others} SMs join no cluster of more than 2." * bool(others)
+    sizes, others = [int(size) for size in chip.notes["gpc_sms"].split(", ")], int(chip.notes["other_sms"])
+    apart = f", and {others} more SMs join no cluster of over 2" * bool(others)
+    return (
+        f"A cluster must fit in one GPC. The {len(sizes)} GPCs have {listed(list(map(str, sizes)))} SMs{apart}. So "
+        f"clusters of 4 can fill {sum(size // 4 * 4 for size in sizes)} of the {sum(sizes) + others} SMs."
     )

@@ -24,6 +24,7 @@ from gpuprobe.harness.errors import NotEnoughData
 from gpuprobe.harness.records import Case, Metric, Plot, Run, Scalar, axis_text
 from gpuprobe.harness.records.readings import Reading, find
 from gpuprobe.harness.records.results import Results
+from gpuprobe.reports.render.chip import draw_chip
 from gpuprobe.reports.render.tables import card_names, headline_figure, metric_heading, number, printable
 
 CEILING_COLOUR = "#555555"
@@ -99,7 +100,16 @@ def plot_png(runs: Sequence[Run], plot: Plot, *, narrow: bool = False) -> bytes:
     if not runs:
         raise NotEnoughData(f"no valid case has a figure for the plot {plot.title!r}")
     names = card_names([run.info.device for run in runs])
-    return panels_png(list(zip(names, runs, strict=True)), plot, narrow=narrow)
+    draw = _chips_png if plot.kind == "chip" else panels_png
+    return draw(list(zip(names, runs, strict=True)), plot, narrow=narrow)
+
+
+def _chips_png(named: Sequence[tuple[str, Run]], plot: Plot, *, narrow: bool) -> bytes:
+    with canvas(PHONE_WIDTH if narrow else 7, 0.7 + 6.2 * len(named)) as figure:
+        for axes, (name, run) in zip(figure.subplots(len(named), squeeze=False).flat, named, strict=True):
+            draw_chip(axes, plotted_cases(run, plot)[0].notes.get("map", ""), narrow=narrow)
+            axes.set_title(name)
+        return titled_png(figure, plot.title)
 
 
 def panels_png(named: Sequence[tuple[str, Run]], plot: Plot, *, narrow: bool = False) -> bytes:

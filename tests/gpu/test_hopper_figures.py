@@ -1,5 +1,7 @@
 """What must hold on Hopper of whole runs: saturation, known errors, and the chip's map."""
 
+import csv
+
 import msgspec
 import pytest
 
@@ -11,26 +13,15 @@ pytestmark = pytest.mark.gpu
 
 
 @pytest.fixture
-def run(cli, gpu):
+def whole(cli, gpu):
     if gpu.card.arch != "sm_90a":
         pytest.skip("needs sm_90a")
 
-    def verified(*args, may_lack=None):
-        code, out, err = cli("run", *args, "--format", "json")
-        assert out, err
-        (done,) = msgspec.json.decode(out, type=list[Run])
-        amiss = [case for case in done.cases if case.status != "ok" or not case.verified]
-        assert [(case.params, case.reason, case.remarks) for case in amiss if case.reason != may_lack] == []
+    def results(name):
+        code, out, err = cli("run", name, "--format", "json")
         assert code == 0, err
-        return done
-
-    return verified
-
-
-@pytest.fixture
-def whole(run):
-    def results(name, **allowed):
-        done = run(name, **allowed)
+        (done,) = msgspec.json.decode(out, type=list[Run])
+        assert [(case.params, case.reason) for case in done.cases if case.status != "ok" or not case.verified] == []
         assert len(done.findings) == len(load_probe(name).spec.findings), done.findings
         assert not [sentence for sentence in done.findings if "is broken" in sentence]
         return Results(done.cases, done.description.metrics)
@@ -67,13 +58,13 @@ def test_no_model_of_the_tensor_cores_has_a_mismatch(whole):
 
 
 def test_the_chip_is_mapped_and_its_sides_are_predicted(whole, gpu):
-    results = whole("chip-map", may_lack="the card has no such TPC")
-    tpcs = results.cases("any_address")
+    results = whole("chip-map")
+    sms = list(csv.DictReader(results.best_case("sides").notes["map"].splitlines()))
     assert results.value("predicted") >= 99
     assert 7 <= results.value("gpcs") <= 8
-    assert 2 * results.value("tpcs") == 2 * len(tpcs) == gpu.card.sm_count
+    assert 2 * results.value("tpcs") == len(sms) == gpu.card.sm_count
     near, mixed, far = results.each("cycles", reads=("near", "mixed", "far"))
     assert near < mixed < far
     # Clusters and latencies are independent witnesses: no GPC spans both sides.
-    sides = {(case.params["gpc"], case.notes["side"]) for case in tpcs if case.params["gpc"]}
+    sides = {(sm["gpc"], sm["side"]) for sm in sms if sm["gpc"] != "0"}
     assert len(sides) == results.value("gpcs")

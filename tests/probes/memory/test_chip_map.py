@@ -1,9 +1,13 @@
 """chip-map must find the layout that a simulated chip was given, and no sides where it has none."""
 
+import io
+import re
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 
 from gpuprobe.harness.errors import Unsupported, WrongOutput
 from gpuprobe.harness.measuring.case import measure, verify
@@ -11,6 +15,7 @@ from gpuprobe.harness.running.catalog import load_probe
 from gpuprobe.harness.spec.axes import params_of
 from gpuprobe.probes.memory._chip_layout import fitted_mask, sides_of
 from gpuprobe.probes.memory._chip_survey import survey
+from gpuprobe.reports.render.chip import draw_chip
 from tests.probes.made_up import findings_of
 from tests.probes.memory.simulated_chip import SimulatedChip
 
@@ -52,18 +57,30 @@ def test_an_uneven_noisy_chip_is_mapped(chip):
     assert figures.pop("far_side") - figures.pop("near_side") == pytest.approx(180, abs=10)
     assert figures == {"gpcs": 8, "tpcs": 66, "sides": 2, "predicted": 100}
     said = PROBE.findings_by_id([case])
-    assert "8 GPCs, of 8, 16, 16, 16, 16, 16, 18, 18 SMs. Another 8 SMs" in said["gpcs"]
+    assert "8 GPCs have 8, 16, 16, 16, 16, 16, 18 and 18 SMs, and 8 more" in said["gpcs"]
+    assert said["gpcs"].endswith("clusters of 4 can fill 120 of the 132 SMs.")
     assert "mask 0xb3000" in said["address_rule"]
     assert "runs of 4,096 bytes" in said["address_rule"]
 
 
-def test_a_tpc_is_nearer_to_its_own_side_and_a_missing_one_is_unsupported(chip):
+def test_the_map_has_each_sms_place_and_it_is_nearer_to_its_own_side(chip):
     gpu = chip(SMALL, loose=1)
-    case = measured(gpu, part="tpc", gpc=2, tpc=4)
-    assert case.notes == {"sms": "22, 23", "side": "1"}
-    assert case.figures["side_0"].value - case.figures["side_1"].value == pytest.approx(180, abs=20)
-    with pytest.raises(Unsupported, match="no such TPC"):
-        measured(gpu, part="tpc", gpc=2, tpc=5)
+    sms = pd.read_csv(io.StringIO(measured(gpu).notes["map"]), index_col="sm")
+    assert sms.loc[[22, 23], ["tpc", "gpc", "side"]].to_numpy().tolist() == [[11, 2, 1]] * 2
+    assert sms["gpc"].tolist()[-3:] == [3, 0, 0]
+    crossing = (sms["to_side_1"] - sms["to_side_0"]) * (1 - 2 * sms["side"])
+    assert crossing.to_numpy() == pytest.approx(180, abs=20)
+
+
+@pytest.mark.parametrize(("crossing", "latencies"), [(180, r"\d+ / \d+"), (0, r"\d+")])
+def test_the_picture_has_every_sm_with_its_latencies_in_its_gpcs_column(chip, crossing, latencies):
+    gpu, axes = chip(SMALL, loose=1, crossing=crossing), Figure().subplots()
+    draw_chip(axes, measured(gpu).notes["map"], narrow=False)
+    heads = [label.get_text() for label in axes.get_xticklabels()]
+    found = {text.get_text(): heads[text.get_position()[0]] for text in axes.texts[::2]}
+    gpcs = np.where(gpu.is_loose, 0, gpu.sm_gpcs + 1)
+    assert found == {f"SM {sm}": f"GPC {gpc}" if gpc else "no large\ncluster" for sm, gpc in enumerate(gpcs)}
+    assert all(re.fullmatch(latencies, text.get_text()) for text in axes.texts[1::2])
 
 
 @pytest.mark.parametrize("mask", [0xB3000, 0x1A5100, 0x40060])
@@ -87,9 +104,9 @@ def test_reads_go_to_the_side_that_their_case_names_at_any_granularity(chip, mas
 )
 def test_without_sides_or_a_rule_it_says_so_and_times_no_near_reads(chip, settings, finding, words):
     gpu = chip(SMALL, **settings)
-    cases = [measured(gpu), measured(gpu, part="tpc", gpc=1)]
+    cases = [measured(gpu)]
     assert words in PROBE.findings_by_id(cases)[finding]
-    assert ("side_0" in cases[1].figures) == ("predicted" in cases[0].figures) == (finding != "sides")
+    assert ("side_0" in cases[0].notes["map"]) == ("predicted" in cases[0].figures) == (finding != "sides")
     for part in ("dram-load", "l2-stream"):
         with pytest.raises(Unsupported):
             measured(gpu, part=part, reads="mixed")
@@ -143,9 +160,9 @@ def test_distance_and_noise_alone_make_no_sides(distance, noise):
 @pytest.mark.parametrize(
     ("rate", "energy", "words"),
     [
-        (1.01, 0.88, "pays: it gives the same bandwidth for 12% less energy"),
-        (1.3, 1, "pays: it gives 30% more bandwidth for the same energy"),
-        (1.01, 0.97, "gains nothing: it gives the same bandwidth for the same energy"),
+        (1.01, 0.88, "is then as fast, for 12% less energy"),
+        (1.3, 1, "saves no energy, and a stream from DRAM is then 1.30x as fast"),
+        (1.01, 0.97, "saves no energy, and a stream from DRAM is then as fast"),
     ],
 )
 def test_near_reads_are_advised_only_for_a_gain_past_the_noise(rate, energy, words):
