@@ -3,13 +3,6 @@
 #include "memory/tiles.cuh"
 #include "ptx/eviction_policy.cuh"
 
-// A STREAM_LOAD that takes about as long as one from DRAM, and touches no memory.
-__device__ inline Vector load_nothing(const Vector*) {
-  const long long due = sm_cycle() + 1000;
-  while (sm_cycle() < due) {}
-  return {};
-}
-
 // One block runs on each SM, so all are resident. `arrivals` starts at zero.
 __device__ inline void grid_barrier(unsigned* arrivals, unsigned nth) {
   __syncthreads();

@@ -3,7 +3,8 @@
 On each trip, each thread of 32 warps on one SM takes one of several paths, which are chains of FMAs. `branch` reaches
 the path through a tree of `if` and `else`. `select` works out both of two paths and keeps one result, with no branch.
 The same machine code runs with the lanes of each warp on different paths, and with whole warps on different paths, so
-that pair differs in divergence alone. Only the FMAs whose result a thread keeps are counted.
+that pair differs in divergence alone. Only the FMAs whose result a thread keeps are counted. Cycles are those for which
+one warp's trip keeps its scheduler busy.
 
 A branch has paths of at least 8 FMAs, since the compiler turns shorter ones into predicated instructions by itself.
 """
@@ -46,8 +47,8 @@ PROBE = gp.define(Case)
 PROBE.cases(split=gp.EVERY, paths=PATHS)
 PROBE.cases(split=gp.EVERY, form=gp.EVERY, length=LENGTHS)
 PROBE.quick(split=gp.EVERY)
-PROBE.metric("flop_per_clock", decimals=1, least_change=0.03)
-PROBE.metric("cycles", title="of a scheduler for a warp's trip", least_change=0.03)
+PROBE.metric("flop_per_clock", decimals=1, least_change=0.05)
+PROBE.metric("cycles", title="a warp's trip", least_change=0.05)
 PROBE.table(f"Branches to paths of {LENGTH} FMAs", rows="paths", columns="split", show="flop_per_clock", where=BY_PATHS)
 PROBE.table("Two paths", rows=("split", "length"), columns="form", show="cycles", where={"paths": 2})
 PROBE.plot("Useful rate against the number of paths", x="paths", series="split", where=BY_PATHS, log_x=True)
@@ -92,28 +93,34 @@ def diverging(results: gp.Results) -> str:
     costly = sorted(paths for paths in measured if results.beats("cycles", split=SPLITS, paths=paths, **BY_PATHS))
     if not costly:
         return f"Lanes that take up to {max(measured)} paths are no slower than lanes that agree." if measured else ""
-    costs = " and ".join(
-        f"{results.ratio('cycles', split=('lanes', 'warps'), paths=paths, **BY_PATHS):.1f}x as long over {paths} paths"
-        for paths in sorted({costly[0], costly[-1]})
+    few, most = costly[0], costly[-1]
+    apart, together = (results.each("cycles", paths=(few, most), split=one, **BY_PATHS) for one in ("lanes", "warps"))
+    costs = f"{apart[0]:,.0f} cycles if they differ, against {together[0]:,.0f}"
+    more = f". With {most} it takes {apart[1]:,.0f}, against {together[1]:,.0f}" * (most > few)
+    return f"Group the work so that a warp's lanes agree. With {few} paths of {LENGTH} FMAs a trip takes {costs}{more}."
+
+
+def two_paths(results: gp.Results, split: str, usual: str, other: str) -> str:
+    """The form that is expected to win against the other, on the shortest paths and the longest."""
+    lengths = results.by("cycles", "length", form="select", split=split)
+    ends: dict[int, gp.Where] = {
+        one: {"length": one, "split": split, "paths": 2} for one in (min(lengths), max(lengths))
+    }
+    won = [one for one, where in ends.items() if results.beats("cycles", form=(usual, other), **where)]
+    speeds = (
+        f"{results.speed('cycles', form=(usual, other), **where)} with paths of {one} FMAs"
+        for one, where in ends.items()
     )
-    return f"Group the work so that a warp's lanes agree: the same code takes {costs} when they differ."
-
-
-def select_or_branch(results: gp.Results, split: str) -> str:
-    lengths = sorted(results.by("cycles", "length", form="select", split=split))
-    verdicts = []
-    for pair in (FORMS, FORMS[::-1]):
-        if won := [one for one in lengths if results.beats("cycles", form=pair, length=one, split=split, paths=2)]:
-            speed = results.speed("cycles", form=pair, length=won[-1], split=split, paths=2)
-            verdicts.append(f"use a {pair[0]} for paths of {', '.join(map(str, won))} FMAs ({speed} at {won[-1]})")
-    return ", and ".join(verdicts) or "a select and a branch are equally fast"
+    scope = "" if len(won) == len(ends) else " for short paths" if min(ends) in won else " for long paths"
+    advice = f"use a {usual}{scope}" if won else f"a {usual} gains nothing"
+    return f"{advice}: against a {other} it is {', and '.join(speeds)}."
 
 
 @PROBE.finding
 def lanes_differ(results: gp.Results) -> str:
-    return f"Where a warp's lanes differ over two paths, {select_or_branch(results, 'lanes')}."
+    return f"Where every warp has lanes on both of two paths, {two_paths(results, 'lanes', 'select', 'branch')}"
 
 
 @PROBE.finding
 def lanes_agree(results: gp.Results) -> str:
-    return f"Where a warp's lanes agree on one of two paths, {select_or_branch(results, 'warps')}."
+    return f"Where a warp's lanes agree, {two_paths(results, 'warps', 'branch', 'select')}"

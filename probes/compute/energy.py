@@ -9,8 +9,8 @@ energy over that of an idle card with a context open, so it includes all that th
 depends on the clock and voltage that the card chose. Arithmetic has its operands on the SM: random ones are normally
 distributed. A copy counts the bytes read and those written. A kernel that runs on zeros is checked on random data too.
 
-Cards of one model differ, and no default case tells why. One H200 spent 61 pJ on a byte of zeros copied in DRAM, where
-two others spent 79. Compare loads on one card, and take another card's figures as good to a quarter.
+Cards of one model differ, and no case tells why. One H200 spent 61 pJ on a byte of zeros copied in DRAM, where the
+others spent 79 to 80. Compare loads on one card, and take another card's figures as good to a quarter.
 """
 
 from dataclasses import dataclass
@@ -94,11 +94,11 @@ def arithmetic(results: gp.Results) -> str:
 
 @PROBE.finding
 def movement(results: gp.Results) -> str:
-    dram, l2 = results.each("pj_per_byte", load=("dram-copy", "l2-read"), data="random")
+    dram = results.value("pj_per_byte", load="dram-copy", data="random")
     flop = results.value("pj_per_flop", load="ffma", data="random")
     return (
         f"On random data, each byte that a copy in DRAM reads or writes costs {dram:.0f} pJ, as much as "
-        f"{dram / flop:.0f} fp32 FLOP. One read from L2 costs {l2:.0f} pJ. Another card of this model can differ."
+        f"{dram / flop:.0f} fp32 FLOP. Another card of this model can differ."
     )
 
 

@@ -6,14 +6,15 @@ of the special-function unit (MUFU). A rate at that ceiling hides the call's oth
 more to do would pay for, so an approximation's instructions are also counted from its machine code.
 
 The errors are those of the timed kernel's own output against float64, in units of the exact result's last place (ulp).
-They are taken over 65,536 random arguments, so the largest is not a bound.
+They are taken over 65,536 random arguments, so the largest is not a bound. An ulp shrinks with the result, so a small
+absolute error is many ulp where a result is near zero, as those of sin and log can be.
 
 The usual arguments are within 10 of zero for exp, pi for sin and 5 for tanh. For pow the base is 1/16 to 16, and the
 exponent within 4 of zero. The others take 1/1024 to 1024. Neither an argument nor a result is subnormal.
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -22,6 +23,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import gpuprobe.harness.spec as gp
+from gpuprobe.probes._common.wording import listed
 
 THREADS, CHAINS, STEPS, TRIPS, SAMPLES = 1024, 4, 2, 256, 1 << 16
 CALLS_PER_TRIP = CHAINS * STEPS
@@ -175,28 +177,50 @@ def gains(results: gp.Results, **pair: object) -> dict[str, float]:
     return found
 
 
-def error(results: gp.Results, name: str, call: str, build: str = "plain", metric: str = "max_ulp") -> float:
-    return results.value(metric, function=name, call=call, build=build, **USUAL)
+def error(results: gp.Results, name: str, call: str, build: str = "plain") -> float:
+    return results.value("max_ulp", function=name, call=call, build=build, **USUAL)
 
 
 def in_ulp(value: float) -> str:
     return f"{value:,.{0 if value >= 10 else 1}f} ulp"
 
 
+def span(values: Iterable[float], text: Callable[[float], str] = "{:.1f}x".format) -> str:
+    ordered = sorted(values)
+    return " to ".join(dict.fromkeys(map(text, (ordered[0], ordered[-1]))))
+
+
+def intrinsics_of(names: Iterable[str]) -> str:
+    return listed([FUNCTIONS[name].intrinsic for name in names])
+
+
+def faster_intrinsics(results: gp.Results, *, are_close: bool) -> tuple[dict[str, float], dict[str, float]]:
+    """The gains and the largest errors of those whose error is small, or of the rest."""
+    faster = {name: gain for name, gain in gains(results, call=("intrinsic", "library"), build="plain").items() if gain}
+    errors = {name: ulp for name in faster if ((ulp := error(results, name, "intrinsic")) <= SMALL_ULP) == are_close}
+    return {name: faster[name] for name in errors}, errors
+
+
 @PROBE.finding
-def intrinsics(results: gp.Results) -> str:
-    advice: dict[str, list[str]] = {}
-    for name, gain in gains(results, call=("intrinsic", "library"), build="plain").items():
-        median, largest = (error(results, name, "intrinsic", metric=metric) for metric in ERRORS)
-        figures = f"{gain:.2f}x as fast, off by up to {in_ulp(largest)}"
-        if not gain:
-            verdict, figures = "Keep the library's function in place of", "no faster"
-        elif largest <= SMALL_ULP:
-            verdict = "For speed at a small error, replace the library's function with"
-        else:
-            verdict, figures = "Check your tolerance before you use", f"{figures}, median {in_ulp(median)}"
-        advice.setdefault(verdict, []).append(f"{FUNCTIONS[name].intrinsic} ({figures})")
-    return " ".join(f"{verdict} {', '.join(names)}." for verdict, names in advice.items())
+def close_intrinsics(results: gp.Results) -> str:
+    faster, errors = faster_intrinsics(results, are_close=True)
+    if not faster:
+        return f"No intrinsic is both faster than the library's function and within {SMALL_ULP} ulp."
+    return (
+        f"Use {intrinsics_of(faster)} for speed at a small error: {span(faster.values())} as fast as the library, and "
+        f"within {in_ulp(max(errors.values()))}."
+    )
+
+
+@PROBE.finding
+def rough_intrinsics(results: gp.Results) -> str:
+    faster, errors = faster_intrinsics(results, are_close=False)
+    if not faster:
+        return ""
+    return (
+        f"Check your tolerance before you use {intrinsics_of(faster)}: {span(faster.values())} as fast, but with "
+        f"largest errors of {span(errors.values(), in_ulp)}."
+    )
 
 
 @PROBE.finding
@@ -206,7 +230,7 @@ def whole_file(results: gp.Results) -> str:
     worst, faster = max(errors, key=lambda name: errors[name][1]), list(filter(None, measured.values()))
     before, after = errors[worst]
     speed = f"--use_fast_math speeds up {len(faster)} of {len(measured)} functions"
-    speed += f", by {min(faster):.2f}x to {max(faster):.2f}x" if faster else ""
+    speed += f", by {span(faster)}" if faster else ""
     if after <= max(SMALL_ULP, before):
         return f"{speed}, and leaves every error within {in_ulp(after)}."
     return (
@@ -217,16 +241,16 @@ def whole_file(results: gp.Results) -> str:
 
 @PROBE.finding
 def flushing(results: gp.Results) -> str:
-    shorter, faster = [], []
-    for name, gain in gains(results, build=("ftz", "plain"), call="intrinsic").items():
+    measured, saved = gains(results, build=("ftz", "plain"), call="intrinsic"), dict[str, float]()
+    for name in measured:
         before, after = results.each("instructions", build=("plain", "ftz"), function=name, call="intrinsic", **USUAL)
-        shorter += [f"{FUNCTIONS[name].intrinsic} from {before:g} to {after:g}"] * (after < before)
-        faster += [f"{FUNCTIONS[name].intrinsic} ({gain:.2f}x)"] * bool(gain)
-    if not shorter:
+        saved |= {name: before - after} if after < before else {}
+    if not saved:
         return "-ftz=true takes no instruction off any intrinsic that was measured."
+    best = max(measured.values())
     return (
-        f"If you need no subnormals, add -ftz=true: it cuts the instructions of {', '.join(shorter)}. "
-        f"In a loop of nothing but calls, that speeds up {', '.join(faster) or 'none of them'}."
+        f"If you need no subnormals, add -ftz=true: it takes {span(saved.values(), '{:g}'.format)} instructions off "
+        f"{intrinsics_of(saved)}. A loop of nothing but calls gains {f'up to {best - 1:.0%}' if best else 'nothing'}."
     )
 
 

@@ -5,8 +5,8 @@ rounding. `saturating` puts 1024 threads on every SM. `wiki` is a short launch o
 chains of 2048. `latency` is one warp, counted in cycles. A packed instruction counts as two operations
 and a fused multiply-add as two.
 
-In the default cases every operand is a register, and an FMA reads three (two in fp64). So what more chains gain holds
-for this loop alone. It need not be latency that they hide: 32 warps already hide much of it.
+Every operand is a register, and an FMA reads three (two in fp64), but for `fma-constant`. So what more chains gain
+holds for this loop alone: `register-banks` shows how it depends on the operands.
 """
 
 import functools
@@ -163,28 +163,20 @@ def chains_needed(results: gp.Results) -> str:
     best, second_helps = max(rates.values()), results.beats("tflops", chains=(2, 1), **packed)
     if (enough := min(chains for chains, rate in rates.items() if rate > 0.98 * best)) == 1:
         return "With 32 warps an SM, one chain of packed fp16 FMAs a thread is as fast as more."
-    second = "" if second_helps else "Two are no faster than one, so latency is not the limit. "
+    second = "" if second_helps else " Two are no faster than one, so latency is not the limit."
     return (
         f"With 32 warps an SM and three register operands, packed fp16 FMA runs at {one / best:.0%} of its best rate "
-        f"with one chain a thread, and within 2% of it with {enough}. {second}Other operands may need fewer, so time "
-        "your own loop before you add chains."
+        f"with one chain a thread, and within 2% of it with {enough}.{second}"
     )
 
 
 @PROBE.finding
 def constant_operand(results: gp.Results) -> str:
-    def said(variant: str) -> str:
-        one: gp.Where = {"launch": "saturating", "variant": variant, "chains": 1}
-        best = results.value("tflops", variant=variant, **FMA)
-        share = results.value("tflops", op="fma-constant", **one) / best
-        return (
-            f"{results.speed('tflops', op=('fma-constant', 'fma'), **one)} in {variant} ({share:.0%} of its best rate)"
-        )
-
-    return (
-        "With 32 warps an SM, one chain of FMAs that take a constant for one of their three registers is "
-        f"{said('f32')}, and {said('f16x2')}."
-    )
+    pair, one = ("fma-constant", "fma"), {"launch": "saturating", "chains": 1}
+    helps = any(results.beats("tflops", op=pair, variant=variant, **one) for variant in LITERALS)
+    single, packed = (results.speed("tflops", op=pair, variant=variant, **one) for variant in LITERALS)
+    advice = "Before you add chains, try a constant" if helps else "Nothing is gained by a constant"
+    return f"{advice} for one of an FMA's operands: one chain is then {single} in fp32, and {packed} in packed fp16."
 
 
 @PROBE.finding

@@ -18,7 +18,7 @@ INSTRUCTION_BYTES, SEGMENT_BYTES, SEGMENTS, ADDS = 16, 4096, 48, 1 << 17
 FIRST_SPARE, SPARE = 8, 2
 SHORT = (256, 512, 1024, 2048)
 LONG = tuple(kib << 10 for kib in (4, 8, 16, 24, 32, 48, 64, 96, 128, 160, 192))
-NEAR_BEST = 0.95
+NEAR_BEST, STEP = 0.95, 0.85  # shares of a rate; with 4 warps, sizes that all fit differ by up to 12%
 
 
 @dataclass(frozen=True)
@@ -91,9 +91,9 @@ def trial(case: Case, gpu: gp.CaseGpu) -> gp.Trial:
     return gp.Trial(step, check=check, figures=figures, timer=gp.Timer(batch=0.0003, deadline=0.03))
 
 
-def is_slow(results: gp.Results, size: int, than: int, warps: int) -> bool:
+def is_slow(results: gp.Results, size: int, than: int, warps: int, share: float = NEAR_BEST) -> bool:
     ratio = results.ratio("adds_per_clock", size=(size, than), warps=warps)
-    return ratio < NEAR_BEST and results.differs("adds_per_clock", size=(size, than), warps=warps)
+    return ratio < share and results.differs("adds_per_clock", size=(size, than), warps=warps)
 
 
 def longest(results: gp.Results, warps: int) -> str:
@@ -102,12 +102,14 @@ def longest(results: gp.Results, warps: int) -> str:
     }
     if len(rates) < 2:
         return ""
-    best, lead = max(rates, key=lambda size: rates[size]), f"With {warps} warps an SM,"
-    slow = sorted(size for size in rates if size > best and is_slow(results, size, best, warps))
-    if not slow:
-        return f"{lead} a loop of {max(rates) >> 10} KiB is within {1 - NEAR_BEST:.0%} of the fastest, or within noise."
-    fits = max(size for size in rates if size < slow[0])
-    costs = " and ".join(f"{rates[size] / rates[best]:.0%} at {size >> 10} KiB" for size in sorted({slow[0], slow[-1]}))
+    sizes, lead = sorted(rates), f"With {warps} warps an SM,"
+    levels = sizes[:1]  # the first size of each stretch of like rates
+    for size in sizes:
+        levels += [size] * is_slow(results, size, levels[-1], warps, STEP)
+    if len(levels) == 1:
+        return f"{lead} no loop of up to {sizes[-1] >> 10} KiB is much slower than one of {sizes[0] >> 10} KiB."
+    fits = sizes[sizes.index(levels[1]) - 1]
+    costs = " and ".join(f"{rates[size] / rates[sizes[0]]:.0%} at {size >> 10} KiB" for size in levels[1:])
     return (
         f"{lead} keep a hot loop within {fits >> 10} KiB, which is {fits // INSTRUCTION_BYTES:,} instructions: "
         f"its rate falls to {costs}."

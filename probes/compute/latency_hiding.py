@@ -17,7 +17,7 @@ import gpuprobe.harness.spec as gp
 from gpuprobe.probes._common.random_buffer import far_past_l2, random_rows
 
 BLOCK_WARPS, LOAD_BYTES, ROW_BYTES, TRIP_ADDS, TRIPS = 16, 16, 1 << 16, 256, 128
-INDEPENDENT, NEAR_BEST = (1, 2, 4, 8, 16), 0.95
+INDEPENDENT, NEAR_BEST = (1, 2, 4, 8, 16), 0.9
 TIMER = gp.Timer(batch=0.0005, deadline=0.03)
 
 
@@ -133,7 +133,8 @@ def loads(results: gp.Results) -> str:
     if not results.beats("gb_per_s", independent=(8, 1), warps=8, **LOADS):
         return f"With 8 warps an SM, one load at a time reads {one:,.0f} GB/s, and asking for 8 at once gains nothing."
     advice = (
-        f"With few warps, ask for several loads at once: 8 warps read {one:,.0f} GB/s with 1, and {more:,.0f} with 8."
+        "With few warps, ask for several loads at once: 8 warps an SM read "
+        f"{one:,.0f} GB/s with one load a thread, and {more:,.0f} with eight."
     )
     if not (amount := enough(results, "gb_per_s", LOADS)):
         return advice
@@ -153,9 +154,9 @@ def launch_bounds(results: gp.Results) -> str:
     best = results.speed("gb_per_s", bounded=(True, False), **where)
     gains = results.beats("gb_per_s", bounded=(True, False), **where)
     return (
-        f"{'Ask' if gains else 'There is no need to ask'} __launch_bounds__ for a full SM in a loop of loads. It cuts "
-        f"those in flight from {free:.0f} to {tight:.0f} a thread, so the kernel is {few} with 4 warps an SM, and "
-        f"{best} when each has its best number of warps."
+        f"{'Ask' if gains else 'Do not ask'} __launch_bounds__ for a full SM in a loop of loads. That cuts a thread's "
+        f"loads in flight from {free:.0f} to {tight:.0f}, so the kernel is {few} with 4 warps an SM, and {best} when "
+        "each build has its best number of warps."
     )
 
 
@@ -164,6 +165,9 @@ def arithmetic(results: gp.Results) -> str:
     one, four = results.each("adds_per_clock", independent=(1, 4), warps=4, **ADDS)
     if not results.beats("adds_per_clock", independent=(4, 1), warps=4, **ADDS):
         return "With 4 warps an SM, one chain of additions a thread is no slower than four."
-    advice = f"With few warps, interleave chains of arithmetic: 4 warps add {four / one:.1f}x as fast with 4 as with 1."
+    advice = (
+        f"With few warps, interleave independent arithmetic: 4 warps an SM add {four / one:.1f}x as fast with four "
+        "chains a thread as with one."
+    )
     amount = enough(results, "adds_per_clock", ADDS)
-    return advice + (f" Every mix tried that gives an SM {amount} chains is enough." if amount else "")
+    return advice + (f" It is enough if warps times chains come to {amount}." if amount else "")

@@ -8,9 +8,8 @@ A fence "empties l1" if its machine code invalidates the SM's L1, so that later 
 `next-kernel` is timed from outside, as one launch in a CUDA graph of many.
 
 A fence or a grid barrier takes up to 1.7 times as long at one address as at another, so their figures are the mean over
-32 places, 4 KiB apart. The two cluster barriers differ by a fence across the whole GPU. Such a fence does not cost the
-same on all cards that have the same SM, and no default case tells why: `cluster.sync()` took 776 cycles on an H100 and
-354 on an H200, where the relaxed barrier took 75 on both.
+32 places, 4 KiB apart. `cluster` and `cluster-relaxed` differ by a fence across the whole GPU, whose cost goes with the
+model: about 280 cycles on each H200 tried, and 700 on each H100. `cluster-anywhere` shows what the SMs' place adds.
 """
 
 import operator
@@ -29,6 +28,7 @@ UNROLL, ROLL_CALLS, MOST_WARPS = 16, 2, 32
 WARPS = (1, 4, 8, 16, 32)
 IN_BLOCK = ("block", "named", "mbarrier", "mbarrier-per-warp")
 CLUSTER, GRID = ("cluster", "cluster-relaxed", "cluster-shared", "cluster-anywhere"), ("grid", "next-kernel")
+BETWEEN = CLUSTER[:2] + GRID
 FENCES = ("fence-block", "fence-acq-rel", "fence-gpu", "fence-system")
 # What one barrier or fence holds.
 OPCODES = {
@@ -95,10 +95,11 @@ PROBE.metric("cycles", least_change=0.05)
 PROBE.metric("best_place_cycles", least_change=0.05)
 PROBE.metric("worst_place_cycles", least_change=0.05)
 PROBE.table("Barriers within a block", rows="warps", columns="sync", where={"sync": IN_BLOCK})
-PROBE.table("Barriers between blocks of 8 warps", rows="blocks", columns="sync", where={"sync": CLUSTER + GRID})
+PROBE.table("Barriers between blocks of 8 warps", rows="blocks", columns="sync", show="cycles", where={"sync": BETWEEN})
+PROBE.table("Other cluster barriers", rows="sync", where={"sync": CLUSTER[2:]})
 PROBE.table("A store and a fence", rows="sync", columns="warps", where={"sync": FENCES}, lead="empties_l1")
 PROBE.plot("Barriers within a block", x="warps", series="sync", where={"sync": IN_BLOCK}, log_x=True)
-PROBE.plot("Barriers between blocks", x="blocks", series="sync", where={"sync": CLUSTER + GRID}, log_x=True)
+PROBE.plot("Barriers between blocks", x="blocks", series="sync", where={"sync": BETWEEN}, log_x=True)
 PROBE.headline("__syncthreads, 256 threads", "cycles", where={"sync": "block", "warps": 8})
 
 
@@ -216,7 +217,7 @@ def cluster_barrier(results: gp.Results) -> str:
         return f"cluster.sync() of two blocks takes {full:,.0f} cycles, and a relaxed arrival saves nothing."
     return (
         f"Where a cluster barrier need publish no writes, arrive relaxed: two blocks pass in {relaxed:,.0f} cycles, "
-        f"against {full:,.0f} for cluster.sync(). The difference is its fence, whose cost can differ on another card."
+        f"against {full:,.0f} for cluster.sync(). The difference is its fence, whose cost can differ on another model."
     )
 
 
@@ -235,8 +236,8 @@ def shared_only_barrier(results: gp.Results) -> str:
 @PROBE.finding
 def cluster_places(results: gp.Results) -> str:
     best, worst = (results.value(f"{which}_place_cycles", blocks=2, warps=8) for which in ("best", "worst"))
-    if worst < 1.05 * best:
-        return f"cluster.sync() of two blocks takes about {worst:,.0f} cycles on whichever SMs they run."
+    if worst < 1.15 * best:
+        return f"cluster.sync() of two blocks takes {best:,.0f} to {worst:,.0f} cycles, on whichever SMs they run."
     return f"Allow {worst:,.0f} cycles for cluster.sync() of two blocks: on the best placed SMs it takes {best:,.0f}."
 
 

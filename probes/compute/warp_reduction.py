@@ -128,7 +128,4 @@ def atomics(results: gp.Results) -> str:
     ]
     if not costs:
         return "An atomicAdd by every lane to one shared word is no slower than shuffles."
-    return (
-        f"Do not let every lane atomicAdd to one shared word: against shuffles it takes {' and '.join(costs)}. "
-        "Integers escape this where the SASS shows that the compiler has put REDUX before the atomic."
-    )
+    return f"Do not sum by atomicAdd to a shared word: on a busy SM, against shuffles, it takes {' and '.join(costs)}."

@@ -5,7 +5,8 @@ a kernel of its own. A `stream` neighbour reads twice the size of L2, with the h
 a quarter of L2, is read past L1 and timed in the kernel; a round is one read of each, timed from outside. The
 latency of a sample of hot lines, taken after the last stream, shows how far away they then are. It includes
 the sampling loop's arithmetic, so compare it between rows and not with `memory-latency`.
-The hot set's rate is good to about 10%: it can read a few percent higher beside a hinted stream than alone.
+The hot read lasts about a microsecond, and each block times it from its own start. So rates within 10% count as the
+same, as those alone and beside a hinted stream do: either way the latency shows that the lines are in L2.
 A `write` neighbour overwrites each word between two loads of it, and the old values that come back are counted.
 """
 
@@ -26,8 +27,8 @@ from gpuprobe.probes.memory._tiles import THREADS, TILE_BYTES, TILE_DEFINES, VEC
 
 ROUNDS, STREAM_OVER_L2 = 8, 2
 READERS = ("none", "stream", "stream-cs", "stream-lu", "stream-evict-first")
-STREAM_HINTS = {"stream-cs": "cs", "stream-lu": "lu", "stream-evict-first": "evict-first", "pause": "nothing"}
-STREAMS = (*READERS, "pause", "short-stream")
+STREAM_HINTS = {"stream-cs": "cs", "stream-lu": "lu", "stream-evict-first": "evict-first"}
+STREAMS = (*READERS, "short-stream")
 MARKED, STALE_LOADS = ("evict-last", "window"), ("ldg", "default", "cg", "cv")
 PLAIN: gp.Where = {"load": "cg", "neighbour": "stream", "when": "same-kernel", "set_aside": "default"}
 
@@ -44,7 +45,6 @@ class Case:
     neighbour=stream-cs: that stream with __ldcs
     neighbour=stream-lu: that stream with __ldlu
     neighbour=stream-evict-first: that stream with L2's evict-first priority
-    neighbour=pause: a wait of about a stream's length, with no loads
     neighbour=short-stream: plain loads read a third of the size of L2
     neighbour=own-write: the loading thread overwrites the word
     neighbour=own-write-pinned: the same, where the compiler cannot move or merge the second load
@@ -65,7 +65,6 @@ class Case:
         "own-write-pinned",
         "remote-write",
         "remote-write-fenced",
-        "pause",
         "short-stream",
     ] = "stream"
     when: Literal["same-kernel", "next-kernel"] = "same-kernel"
@@ -88,7 +87,6 @@ PROBE.cases(neighbour=READERS, when=gp.EVERY)
 PROBE.cases(load="cv", neighbour=("none", "stream"), when=gp.EVERY)
 PROBE.cases(load=MARKED, set_aside=gp.EVERY, when=gp.EVERY)
 PROBE.cases(load="evict-last", neighbour="stream-evict-first", when=gp.EVERY)
-PROBE.cases(neighbour="pause")
 PROBE.cases(neighbour="short-stream", when="next-kernel", load=("default", "cs"))
 PROBE.cases(neighbour=WRITERS, load=STALE_LOADS, when=gp.EVERY)
 PROBE.quick(neighbour=("none", "stream"))
@@ -113,13 +111,10 @@ def kernels(case: Case, target: gp.Target) -> list[gp.Kernel]:
     }
     # An eviction priority travels in the load's descriptor, so its opcode is that of `cg`.
     hot_opcode, stream_opcode = (
-        load_opcode("cg" if hint.startswith(("evict", "nothing")) else typing.cast(Hint, hint), 16)
-        for hint in (hot, stream)
+        load_opcode("cg" if hint.startswith("evict") else typing.cast(Hint, hint), 16) for hint in (hot, stream)
     )
     both = {hot_opcode: VECTORS, stream_opcode: VECTORS * (1 + (stream_opcode == hot_opcode))}
     apart = {"read_hot": gp.Sass(loop={hot_opcode: VECTORS}), "read_stream": gp.Sass(loop={stream_opcode: VECTORS})}
-    if case.neighbour == "pause":
-        both, apart["read_stream"] = {hot_opcode: VECTORS, "LDG*128*": VECTORS}, gp.Sass(anywhere={"LDG*": 0})
     entries = {"alternate": gp.Sass(anywhere=both)} if case.when == "same-kernel" else apart
     return [*(gp.Kernel("memory/hot_set.cu", *entry, defines=defines) for entry in entries.items()), SAMPLE_LATENCY]
 
@@ -153,7 +148,7 @@ def trial(case: Case, gpu: gp.CaseGpu) -> gp.Trial:
 
     def check() -> None:
         residency.check()
-        stretches = stream_tile_sums.reshape(ROUNDS, -1)[:, : 0 if case.neighbour == "pause" else streamed]
+        stretches = stream_tile_sums.reshape(ROUNDS, -1)[:, :streamed]
         for sums, wanted, what in ((hot_sums, hot_tile_sums, "hot sums"), (stream_sums, stretches, "stream sums")):
             gp.expect_equal(gpu.download(sums).sum(axis=1, dtype=np.uint32), wanted.sum(axis=-1, dtype=np.uint32), what)
 
@@ -199,15 +194,6 @@ def stream_hints(results: gp.Results) -> str:
     return (
         f"{advice}: a plain stream slows the read of a hot set from {alone:,.0f} to {plain:,.0f} GB/s, and __ldcs on "
         f"the stream wins back {won} of the lost time."
-    )
-
-
-@PROBE.finding
-def after_a_pause(results: gp.Results) -> str:
-    paused, at_once, beside = (under(results, "hot_gb_per_s", neighbour=one) for one in ("pause", "none", "stream-cs"))
-    return (
-        f"A hot set is read at {beside:,.0f} GB/s after a stream with __ldcs, at {paused:,.0f} after a pause with no "
-        f"loads, and at {at_once:,.0f} when one read follows another at once."
     )
 
 

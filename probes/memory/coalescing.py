@@ -4,7 +4,7 @@ Lane L of a warp loads element `offset` + L x `stride`, of 4, 8 or 16 bytes. Eve
 4 loads in flight. `l2` passes many times over a quarter of L2, and `dram` once over 40 times its size. `cg` loads
 skip L1; `default` ones let neighbouring warps share a line there. The useful rate counts the bytes that were asked
 for. The sector rate counts the 32-byte sectors that each warp's request touches, and hardware counters
-check that number as `sectors_per_request`.
+check that number as `sectors_per_request`, and count the bytes that DRAM sends.
 """
 
 from dataclasses import dataclass
@@ -61,6 +61,7 @@ PROBE.cases(level=LEVELS, bytes=(8, 16), stride=(1, 2, 4, 8, 16))
 PROBE.cases(level=LEVELS, bytes=(8, 16), offset=1)
 PROBE.cases(hint="default", offset=OFFSETS)
 PROBE.cases(layout=("structs", "arrays"), hint="default", stride=(4, 16))
+PROBE.cases(layout="structs", hint="default", bytes=16, stride=4)
 PROBE.quick(stride=(1, 8))
 PROBE.metric("gb_per_s", title="useful", least_change=0.02)
 PROBE.metric("sector_gb_per_s", title="sectors", better="")
@@ -69,6 +70,7 @@ PROBE.metric("dram_read_share", unit="", title="DRAM's bytes over useful ones", 
 PROBE.table("4-byte loads by stride", rows="stride", columns="level", show="gb_per_s", where=STRIDED | {"bytes": 4})
 PROBE.table("Width and stride", rows=("bytes", "stride"), columns="level", where=STRIDED, lead="sectors")
 PROBE.table("Misalignment", rows=("hint", "bytes", "offset"), columns="level", where={"stride": 1}, lead="sectors")
+PROBE.table("Whole structures", rows=("bytes", "stride"), columns="layout", where={"layout": ("structs", "arrays")})
 for level in ("dram", "l2"):
     source, only = f"from {level.upper()}", {"level": level}
     PROBE.plot(f"Useful rate by stride, {source}", x="stride", series="bytes", where=STRIDED | only, log_x=True)
@@ -201,12 +203,23 @@ def dram_bytes(results: gp.Results) -> str:
 @PROBE.finding
 def structures(results: gp.Results) -> str:
     pair, fields = ("structs", "arrays"), results.by("gb_per_s", "stride", layout="structs", bytes=4)
-    speeds = [f"{results.speed('gb_per_s', layout=pair, stride=count, bytes=4)} with {count}" for count in fields]
-    split = [count for count in fields if results.beats("gb_per_s", layout=pair[::-1], stride=count, bytes=4)]
-    advice = (
-        f"Give each field an array, even if all {min(split)} are read" if split else "Structures read whole can stay"
+    speeds = [
+        f"{results.speed('gb_per_s', layout=pair, stride=count, bytes=4)} at {4 * count} bytes" for count in fields
+    ]
+    slow = [4 * count for count in fields if results.beats("gb_per_s", layout=pair[::-1], stride=count, bytes=4)]
+    advice = f"Do not read structures of {min(slow)} bytes word by word" if slow else "Structures read whole can stay"
+    return f"{advice}: against an array for each field, an array of them in DRAM is {', and '.join(speeds)}."
+
+
+@PROBE.finding
+def wide_structures(results: gp.Results) -> str:
+    wide, narrow, arrays = (
+        results.value("gb_per_s", layout=layout, bytes=size, stride=64 // size)
+        for layout, size in (("structs", 16), ("structs", 4), ("arrays", 4))
     )
+    if wide < 1.1 * narrow:
+        return ""
     return (
-        f"{advice}. With a plain 4-byte load for each field, an array of structures in DRAM is {', '.join(speeds)} "
-        "fields, against a structure of arrays."
+        f"If a 64-byte structure must stay whole, read it with 16-byte loads: that gives {wide:,.0f} GB/s, against "
+        f"{narrow:,.0f} word by word, and {arrays:,.0f} from an array for each word."
     )

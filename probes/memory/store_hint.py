@@ -75,8 +75,9 @@ PROBE.table(
     rows="hint",
     columns="regime",
     show=("read_gb_per_s", "round_us"),
-    where={"regime": READ_BACK + SCRATCH},
+    where={"regime": READ_BACK},
 )
+PROBE.table("A scratch buffer beside a stream", rows="regime", show="round_us", where={"regime": SCRATCH})
 PROBE.table("Latency of a stored line", rows="hint", where={"regime": "own-read"})
 PROBE.table("Hardware counters", rows=("regime", "hint"), show=("dram_write_share", *READS), where=COUNTED)
 PROBE.plot("The next read, by store hint", x="hint", y="read_gb_per_s", series="regime", where={"regime": READ_BACK})
@@ -257,10 +258,12 @@ def same_block(results: gp.Results) -> str:
 @PROBE.finding
 def last_use(results: gp.Results) -> str:
     plain, on_read, on_stream = results.each("dram_write_share", regime=SCRATCH, hint="default")
-    read, stream = (
-        f"{'saves writes' if share < plain - 0.05 else 'saves none'} ({share:.0%})" for share in (on_read, on_stream)
+    advice = (
+        "To keep a scratch buffer's stores out of DRAM, read the stream beside it with __ldlu"
+        if on_stream < plain - 0.05
+        else "__ldlu on a stream does not keep a scratch buffer's stores out of DRAM"
     )
     return (
-        f"Beside a stream, {plain:.0%} of a scratch buffer's stores reach DRAM. __ldlu on the stream {stream}, and on "
-        f"the buffer's own last read it {read}."
+        f"{advice}: {on_stream:.0%} of them then get there, against {plain:.0%}. On the buffer's own last read, __ldlu "
+        f"saves {'writes' if on_read < plain - 0.05 else 'none'} ({on_read:.0%})."
     )

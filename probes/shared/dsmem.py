@@ -57,6 +57,7 @@ PROBE.table(
     where={"access": tuple(OPCODES)},
 )
 PROBE.table("The whole card", rows="cluster", columns="access", show="gb_per_s", where=MOVING, lead="sms")
+PROBE.table("The largest cluster", rows="access", where={"access": "largest"})
 PROBE.plot("Latency by cluster size", x="cluster", where={"access": "chase"}, kind="bar")
 PROBE.plot("Throughput by cluster size", x="cluster", y="bytes_per_clock", series="access", where=MOVING, kind="bar")
 PROBE.headline("Distributed shared-memory latency", "cycles", where={"cluster": 2})

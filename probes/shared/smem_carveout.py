@@ -15,6 +15,7 @@ from typing import Literal
 import gpuprobe.harness.spec as gp
 from gpuprobe.probes._common.bulk_data import in_order
 from gpuprobe.probes._common.pointer_ring import CHASE, LINK, Chase
+from gpuprobe.probes._common.wording import listed
 
 STEP_KIB, NO_PREFERENCE = 8, -1
 CACHE_CONFIGS = {"prefer-l1": "L1", "prefer-equal": "EQUAL", "prefer-shared": "SHARED"}
@@ -146,5 +147,5 @@ def allocation(results: gp.Results) -> str:
 
 @PROBE.finding
 def sizes_granted(results: gp.Results) -> str:
-    sizes = ", ".join(f"{kib:g}" for kib in sorted(set(results.values("shared_kib"))))
-    return f"Plan shared memory around the sizes that a carveout can have. The percentages tried gave {sizes} KiB."
+    sizes = listed([f"{kib:g}" for kib in sorted(set(results.values("shared_kib")))])
+    return f"Plan shared memory around the sizes that a carveout can have: the percentages tried gave {sizes} KiB."

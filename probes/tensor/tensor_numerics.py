@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 import gpuprobe.harness.spec as gp
 from gpuprobe.probes._common.number_formats import encode, limits_of
 from gpuprobe.probes._common.wgmma import Wgmma
+from gpuprobe.probes._common.wording import listed
 from gpuprobe.probes.tensor._adder import F32_BITS, NO_EXPONENT, Adder, Values, mismatches
 from gpuprobe.probes.tensor._dot_products import infer, random_operands, storage_of
 
@@ -140,10 +141,6 @@ def proven(results: gp.Results, instruction: str = "native") -> dict[str, dict[s
     }
 
 
-def listed(names: list[str]) -> str:
-    return " and ".join(filter(None, (", ".join(names[:-1]), names[-1])))
-
-
 def for_each_kind(results: gp.Results, sentence: Callable[[dict[str, Any]], str]) -> str:
     """Formats of which the same is true share a sentence, in which {} stands for their names."""
     formats: dict[str, list[str]] = {}
@@ -173,15 +170,15 @@ def models_hold(results: gp.Results) -> str:
 def bits_kept(results: gp.Results) -> str:
     def sentence(model: dict[str, Any]) -> str:
         how = (
-            f"{model['block']} products are added at once, each keeps {model['alignment_bits']} bits below the largest "
-            f"exponent, and their sum keeps {model['sum_bits']}"
+            f"With {{}}, {model['block']} products are added at once: each keeps {model['alignment_bits']} bits below "
+            f"the largest exponent, and their sum keeps {model['sum_bits']}"
         )
         if min(model["alignment_bits"], model["sum_bits"]) >= F32_BITS:
-            return f"With {{}}, sums are as long as fp32's: {how}."
+            return f"{how}, as fp32 does."
         advice = (
             "" if model["adds_c_last"] == "yes" else " Over a long K, move partial sums to fp32 registers as you go."
         )
-        return f"With {{}}, sums are shorter than fp32's {F32_BITS} bits: {how}.{advice}"
+        return f"{how}, against fp32's {F32_BITS}.{advice}"
 
     return for_each_kind(results, sentence)
 

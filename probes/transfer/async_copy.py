@@ -18,6 +18,7 @@ from gpuprobe.probes._common.random_buffer import far_past_l2, random_rows
 THREADS, UNITS, MULTIPLIES_A_TRIP = 256, 4, 4
 TILE_BYTES, BARRIER_BYTES, RESERVED_BYTES = 16 * UNITS * THREADS, 8, 1024  # the driver reserves the last for each block
 FACTOR = 0x9E3779B1  # odd, so that multiplying loses no bit of a word
+USUAL_MULTIPLIES = 8  # on an H200, enough to matter, and few enough to hide behind DRAM
 COPIES = {"plain": load_opcode("cg", 16), "cp.async": "LDGSTS*.128", "tma": "UBLKCP*"}
 NAMES = {"plain": "plain loads", "cp.async": "cp.async", "tma": "TMA"}
 
@@ -35,7 +36,7 @@ class Case:
 
     copy: Literal["plain", "cp.async", "tma"] = "cp.async"
     stages: int = gp.between(1, 12, default=2)
-    multiplies: int = gp.between(0, 256, default=16)
+    multiplies: int = gp.between(0, 256, default=USUAL_MULTIPLIES)
     blocks: Literal[1, 2, 3, 4] = 1
 
     def __post_init__(self) -> None:
@@ -49,8 +50,8 @@ class Case:
         return TILE_BYTES if self.copy == "plain" else self.stages * (TILE_BYTES + BARRIER_BYTES)
 
 
-ALONE: gp.Where = {"blocks": 1, "multiplies": 16}
-CROWDED: gp.Where = {"blocks": 3, "multiplies": 16}
+ALONE: gp.Where = {"blocks": 1, "multiplies": USUAL_MULTIPLIES}
+CROWDED: gp.Where = {"blocks": 3, "multiplies": USUAL_MULTIPLIES}
 PROBE = gp.define(Case)
 PROBE.cases(copy=gp.EVERY, stages=(1, 2, 3, 4, 6))
 PROBE.cases(copy=gp.EVERY, stages=(1, 2), blocks=3)
@@ -58,12 +59,12 @@ PROBE.cases(copy=gp.EVERY, stages=(1, 2, 4), multiplies=(0, 64))
 PROBE.quick(stages=(1, 4))
 PROBE.metric("gb_per_s", least_change=0.02)
 PROBE.metric("tmultiplies_per_s", unit="T multiplies/s", better="higher", decimals=1, least_change=0.02)
-PROBE.table("One block an SM, 16 multiplies a word", rows="stages", columns="copy", show="gb_per_s", where=ALONE)
+PROBE.table("One block an SM, 8 multiplies a word", rows="stages", columns="copy", show="gb_per_s", where=ALONE)
 PROBE.table("Three blocks an SM", rows="stages", columns="copy", show="gb_per_s", where=CROWDED)
 PROBE.table(
     "By the arithmetic", rows=("multiplies", "stages"), columns="copy", where={"blocks": 1, "stages": (1, 2, 4)}
 )
-PROBE.plot("Rate against stages, with one block an SM and 16 multiplies a word", x="stages", series="copy", where=ALONE)
+PROBE.plot("Rate against stages, with one block an SM and 8 multiplies a word", x="stages", series="copy", where=ALONE)
 
 
 @PROBE.kernel
@@ -120,46 +121,45 @@ def stages(results: gp.Results) -> str:
 
     copies = [copy for copy in results.by("gb_per_s", "copy", **ALONE) if copy != "plain"]
     advice = " ".join(filter(None, map(sentence, copies)))
-    return advice and f"{advice} That is with one block an SM, 16 KiB tiles and 16 multiply-adds a word."
+    return advice and f"{advice} That is with one block an SM, 16 KiB tiles and 8 multiply-adds a word."
 
 
 @PROBE.finding
 def against_plain_loads(results: gp.Results) -> str:
-    one, two = (results.speed("gb_per_s", copy=("cp.async", "plain"), stages=count, **ALONE) for count in (1, 2))
+    speed = results.speed("gb_per_s", copy=("cp.async", "plain"), stages=2, **ALONE)
     if results.beats("gb_per_s", copy=("cp.async", "plain"), stages=2, **ALONE):
         advice = "Prefer cp.async to holding the next tile in registers"
     else:
         advice = "If two stages are enough, plain loads that hold the next tile in registers will do"
-    return f"{advice}: cp.async is {two} as plain loads with two stages each, and {one} with one."
+    return f"{advice}: with two stages each, cp.async is {speed} as plain loads."
 
 
 @PROBE.finding
 def tma_against_cp_async(results: gp.Results) -> str:
     pair = {"copy": ("tma", "cp.async"), "stages": 4, **ALONE}
-    advice = "Prefer TMA to cp.async" if results.beats("gb_per_s", **pair) else "TMA gains no speed here"
+    advice = "Prefer TMA" if results.beats("gb_per_s", **pair) else "TMA gains no speed here"
     speed = results.speed("gb_per_s", **pair)
-    return f"{advice}: with four stages each and 16 multiply-adds a word, TMA is {speed} as cp.async."
+    return f"{advice}: with four stages each, it is {speed} as cp.async."
 
 
 @PROBE.finding
 def more_blocks(results: gp.Results) -> str:
-    pair = {"blocks": (3, 1), "copy": "plain", "stages": 1, "multiplies": 16}
+    pair = {"blocks": (3, 1), "copy": "plain", "stages": 1, "multiplies": USUAL_MULTIPLIES}
     advice = (
-        "Try more blocks on each SM too" if results.beats("gb_per_s", **pair) else "More blocks on an SM do not help"
+        "More blocks on an SM also hide the loads"
+        if results.beats("gb_per_s", **pair)
+        else "More blocks on an SM do not help"
     )
-    crowded, alone = (results.speed("gb_per_s", stages=(2, 1), copy="cp.async", **where) for where in (CROWDED, ALONE))
-    return (
-        f"{advice}: with one stage of plain loads, three are {results.speed('gb_per_s', **pair)} as one. Against one "
-        f"stage of cp.async, two are {alone} with one block, and {crowded} with three."
-    )
+    return f"{advice}: with one stage of plain loads, three are {results.speed('gb_per_s', **pair)} as one."
 
 
 @PROBE.finding
 def by_arithmetic(results: gp.Results) -> str:
     none, some, much = (
-        results.speed("gb_per_s", stages=(4, 1), copy="cp.async", blocks=1, multiplies=count) for count in (0, 16, 64)
+        results.speed("gb_per_s", stages=(4, 1), copy="cp.async", blocks=1, multiplies=count)
+        for count in (0, USUAL_MULTIPLIES, 64)
     )
     return (
-        f"Four stages of cp.async are {none} as one with no arithmetic, {some} with 16 multiply-adds a word, and "
-        f"{much} with 64."
+        f"What stages gain depends on the arithmetic: four of cp.async are {none} as one with none, {some} with "
+        f"{USUAL_MULTIPLIES} multiply-adds a word, and {much} with 64."
     )

@@ -107,7 +107,7 @@ def test_fp16_is_not_credited_with_what_a_fast_intrinsic_gains(fast_log, advice)
 
 def test_the_cluster_barrier_and_energy_are_not_given_as_constants_of_the_model():
     barriers = findings_of("sync-cost", lambda case: {"cycles": 75 if case.sync == "cluster-relaxed" else 776})
-    assert "its fence, whose cost can differ on another card" in barriers["cluster_barrier"]
+    assert "its fence, whose cost can differ on another model" in barriers["cluster_barrier"]
     assert "can differ" in findings_of("energy", lambda case: {"pj_per_byte": 61, "pj_per_flop": 3})["movement"]
 
 
@@ -165,12 +165,19 @@ def test_ten_real_runs_on_one_card_give_the_same_words(suite, card):
 @pytest.mark.parametrize(
     ("name", "finding", "metric", "favoured", "gain", "tie"),
     [
-        ("half2-throughput", "constant_operand", "tflops", "fma-constant", "2.00x as fast in f32", "is as fast in f32"),
-        ("coalescing", "structures", "gb_per_s", "arrays", "Give each field an array", "can stay"),
+        (
+            "half2-throughput",
+            "constant_operand",
+            "tflops",
+            "fma-constant",
+            "Before you add chains",
+            "Nothing is gained",
+        ),
+        ("coalescing", "structures", "gb_per_s", "arrays", "Do not read structures", "can stay"),
         ("sync-cost", "shared_only_barrier", "cycles", "cluster", "sync_restrict", "no faster"),
         ("energy", "reuse", "pj_per_byte", "dram-read", "Reuse data in L2", "no less"),
         ("cache-hint-contended", "cs_on_hot_data", "hot_gb_per_s", "default", "Keep __ldcs off", "no harm"),
-        ("store-hint", "last_use", "dram_write_share", "scratch", "stream saves writes", "stream saves none"),
+        ("store-hint", "last_use", "dram_write_share", "scratch", "To keep a scratch", "does not keep"),
     ],
 )
 def test_advice_follows_its_pair_of_cases(name, finding, metric, favoured, gain, tie):

@@ -51,13 +51,13 @@ def test_each_form_is_advised_where_it_wins():
         return {"cycles": taken * case.length + (12 if case.form == "branch" else 0)}
 
     found = findings_of(NAME, figures)
-    assert "1.7x as long over 2 paths and 23.5x as long over 32 paths" in found["diverging"]
-    assert found["lanes_differ"].endswith("use a select for paths of 8, 16, 32, 128 FMAs (1.05x as fast at 128).")
-    assert "select for paths of 8 FMAs (1.25x as fast at 8), and use a branch for paths of 16," in found["lanes_agree"]
+    assert "76 cycles if they differ, against 44. With 32 it takes 1,036, against 44" in found["diverging"]
+    assert "use a select for short paths: against a branch it is 1.75x as fast with paths of 8" in found["lanes_differ"]
+    assert "use a branch for long paths: against a select it is 0.80x as fast with paths of 8" in found["lanes_agree"]
 
 
 def test_noise_is_no_cost():
     found = findings_of(NAME, lambda case: {"cycles": 100 + (case.split == "lanes") + (case.form == "select")})
     assert "up to 32 paths are no slower" in found["diverging"]
-    assert "equally fast" in found["lanes_differ"]
-    assert "equally fast" in found["lanes_agree"]
+    assert "a select gains nothing" in found["lanes_differ"]
+    assert "a branch gains nothing" in found["lanes_agree"]

@@ -58,24 +58,22 @@ def test_findings_when_approximations_pay_and_cost():
         return 2 if not case.is_approximate else 4000 if case.function == "tanh" or case.arguments == "wide" else 8
 
     found = findings(rate, ulp, lambda case: 4 if (case.function, case.build) == ("log", "plain") else 2)
-    small, rough, kept = found["intrinsics"].split("). ")
-    assert small.startswith("For speed at a small error")
-    assert "__logf (3.00x as fast, off by up to 8.0 ulp" in small
-    assert rough.startswith("Check your tolerance before you use __tanhf (4.00x as fast, off by up to 4,000 ulp")
-    assert kept == "Keep the library's function in place of __fdividef (no faster)."
+    assert found["close_intrinsics"] == (
+        "Use __expf, __logf, __sinf, __powf and rsqrtf for speed at a small error: 3.0x to 4.0x as fast as the "
+        "library, and within 8.0 ulp."
+    )
+    assert found["rough_intrinsics"].endswith("you use __tanhf: 4.0x as fast, but with largest errors of 4,000 ulp.")
     assert found["whole_file"].startswith("Choose intrinsics call by call")
     assert "6 of 7 functions" in found["whole_file"]
     assert "tanhf from 2.0 ulp to 4,000 ulp" in found["whole_file"]
-    assert found["flushing"].endswith(
-        "of __logf from 4 to 2. In a loop of nothing but calls, that speeds up __logf (1.33x)."
-    )
+    assert found["flushing"].endswith("takes 2 instructions off __logf. A loop of nothing but calls gains up to 33%.")
     assert found["large_arguments"].count("Keep the argument") == 2
 
 
 def test_findings_when_the_differences_are_noise():
     found = findings(lambda case: 1 + 0.01 * case.is_approximate + 0.01 * (case.build == "ftz"), lambda case: 2)
-    assert found["intrinsics"].startswith("Keep the library's function")
-    assert found["intrinsics"].count("no faster") == 7
+    assert found["close_intrinsics"].startswith("No intrinsic is both faster")
+    assert "rough_intrinsics" not in found
     assert found["whole_file"] == "--use_fast_math speeds up 0 of 7 functions, and leaves every error within 2.0 ulp."
     assert "takes no instruction off" in found["flushing"]
     assert found["large_arguments"].count("bears large arguments") == 2
@@ -83,8 +81,8 @@ def test_findings_when_the_differences_are_noise():
 
 def test_flushing_is_advised_for_its_instructions_where_mufu_hides_them():
     advice = findings(lambda case: 4, lambda case: 2, lambda case: 5 if case.build == "plain" else 2)["flushing"]
-    assert advice.startswith("If you need no subnormals, add -ftz=true: it cuts the instructions of __expf from 5 to 2")
-    assert advice.endswith("speeds up none of them.")
+    assert advice.startswith("If you need no subnormals, add -ftz=true: it takes 3 instructions off __expf")
+    assert advice.endswith("gains nothing.")
 
 
 @pytest.mark.exhaustive

@@ -52,7 +52,7 @@ def test_the_limits_follow_the_figures():
         return {"adds_per_clock": 90 if case.size < 1024 else 120 if fits else 60}
 
     found = findings_of(NAME, figures)
-    assert "within 128 KiB, which is 8,192 instructions: its rate falls to 50% at 160 KiB and" in found["many_warps"]
+    assert "within 128 KiB, which is 8,192 instructions: its rate falls to 50% at 160 KiB." in found["many_warps"]
     assert "With 4 warps an SM, keep a hot loop within 32 KiB" in found["few_warps"]
     assert "unroll to 56 additions a trip" in found["shortest"]
     assert "a loop of 8 runs at 75%" in found["shortest"]
@@ -60,5 +60,5 @@ def test_the_limits_follow_the_figures():
 
 def test_a_flat_sweep_sets_no_limit():
     found = findings_of(NAME, lambda case: {"adds_per_clock": 120 - (case.size != 4096)})
-    assert "192 KiB is within 5%" in found["many_warps"]
+    assert "no loop of up to 192 KiB is much slower" in found["many_warps"]
     assert "gains little" in found["shortest"]

@@ -77,10 +77,13 @@ def findings(loads_needed, adds_needed, bounded_loads):
 
 def test_what_is_enough_follows_the_figures():
     found = findings(loads_needed=64, adds_needed=16, bounded_loads=4)
-    assert "375 GB/s with 1, and 3,000 with 8. Every mix tried that keeps 32 KiB" in found["loads"]
-    assert "4.0x as fast with 4 as with 1. Every mix tried that gives an SM 16" in found["arithmetic"]
-    assert found["launch_bounds"].startswith("There is no need")
-    assert "from 16 to 4 a thread, so the kernel is 0.25x as fast with 4 warps" in found["launch_bounds"]
+    assert "375 GB/s with one load a thread, and 3,000 with eight. Every mix tried that keeps 32 KiB" in found["loads"]
+    assert (
+        "4.0x as fast with four chains a thread as with one. It is enough if warps times chains come to 16"
+        in found["arithmetic"]
+    )
+    assert found["launch_bounds"].startswith("Do not ask")
+    assert "from 16 to 4, so the kernel is 0.25x as fast with 4 warps" in found["launch_bounds"]
 
 
 def test_a_bound_is_advised_only_if_its_warps_win_back_more_than_it_costs():

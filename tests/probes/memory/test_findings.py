@@ -95,4 +95,6 @@ def test_a_saving_by_ldlu_on_the_stream_is_not_credited_to_the_buffers_last_read
         return {"dram_write_share": 0.02 if case.regime == "scratch-lu-stream" else 1}
 
     said = findings_of("store-hint", figures)["last_use"]
-    assert said.endswith("on the stream saves writes (2%), and on the buffer's own last read it saves none (100%).")
+    assert said.endswith(
+        "2% of them then get there, against 100%. On the buffer's own last read, __ldlu saves none (100%)."
+    )

@@ -165,8 +165,8 @@ def findings(*native, older=HOPPER_BF16, missed=()):
 def test_findings_on_the_published_hopper():
     found = findings(*(PUBLISHED[f"hopper {dtype}"] for dtype in DEPTH))
     assert found["models_hold"].startswith("A CPU can reproduce these tensor cores bit for bit")
-    assert found["bits_kept"].startswith("With f16 and bf16, sums are as long as fp32's: 16 products")
-    assert "With e4m3 and e5m2, sums are shorter" in found["bits_kept"]
+    assert found["bits_kept"].startswith("With f16 and bf16, 16 products are added at once: each keeps 25 bits")
+    assert "their sum keeps 13, against fp32's 23" in found["bits_kept"]
     assert found["bits_kept"].endswith("move partial sums to fp32 registers as you go.")
     assert "come out low" in found["rounding"]
     assert found["subnormals"] == "With f16, bf16, tf32, e4m3 and e5m2, subnormal inputs and sums are kept."

@@ -43,8 +43,8 @@ def test_findings_when_stages_copies_and_blocks_all_pay():
     )
     assert found["against_plain_loads"].startswith("Prefer cp.async to holding the next tile in registers")
     assert found["tma_against_cp_async"].startswith("Prefer TMA")
-    assert found["more_blocks"].startswith("Try more blocks")
-    assert "3.00x as fast with 16 multiply-adds a word, and as fast with 64" in found["by_arithmetic"]
+    assert found["more_blocks"].startswith("More blocks on an SM also hide")
+    assert "3.00x as fast with 8 multiply-adds a word, and as fast with 64" in found["by_arithmetic"]
 
 
 def test_findings_when_the_differences_are_noise():
