@@ -12,6 +12,7 @@ from gpuprobe.harness.running.catalog import load_probe, probe_names
 from gpuprobe.harness.spec.axes import allowed_values, narrow, params_of, parse_value
 
 MOST_COMBINATIONS = 10_000
+_SUBJECTS_WITH_ENERGY = ("compute", "memory")
 
 
 @dataclass(frozen=True)
@@ -51,11 +52,18 @@ def plan(
 
 
 def _place_in_a_round(probe: LoadedProbe) -> tuple[object, ...]:
-    """Those that can share a worker go first. When the host is timed, nothing is left to compile in the background.
+    """Those that can share a worker go first, by subject. A subject's last may wait for the compiling to end.
 
-    A subject's probes stay together, since the clock that a card holds under tensor work depends on what it did before.
+    Energy comes before any sustained load, after which an H200 has drawn up to a fifth more for the same work.
     """
-    return probe.spec.interleaved, probe.spec.changes_context, probe.spec.times_host, probe.module.__name__
+    spec, subject = probe.spec, subject_of(probe)
+    is_later = subject not in _SUBJECTS_WITH_ENERGY
+    return spec.interleaved, spec.changes_context, is_later, subject, spec.times_host, probe.module.__name__
+
+
+def subject_of(probe: LoadedProbe) -> str:
+    """The folder of a built-in probe."""
+    return probe.module.__name__.removeprefix("gpuprobe.probes.").partition(".")[0]
 
 
 def _split_names(given: Sequence[str]) -> list[str]:

@@ -36,3 +36,8 @@ def test_quick_takes_settings_too():
 )
 def test_the_bank_model(stride, width, ways):
     assert predicted_ways(stride, width) == ways
+
+
+def test_energy_is_measured_before_any_sustained_load():
+    names = [request.probe.name for request in plan([], everything=True)]
+    assert max(map(names.index, ("energy", "chip-map"))) < min(map(names.index, ("gemm", "wgmma-ptx")))

@@ -173,6 +173,7 @@ def test_the_timed_cubin_and_its_source_are_stored():
         (["dsmem", "tmem", "dsmem", "tmem"], False, [0, 0, 2, 2]),
         (["dsmem", "cache-hint-contended", "tmem", "coalescing"], False, [0, 1, 2, 2]),
         (["dsmem", "driver-api", "launch-overhead", MISHAPS, "tmem"], False, [0, 1, 2, 3, 4]),
+        (["dsmem", "gemm-tail", "tile-scheduling", "tmem"], False, [0, 1, 1, 1]),
         (["dsmem", "tmem"], True, [0, 1]),
     ],
 )

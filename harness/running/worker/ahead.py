@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from gpuprobe.harness.running.plan import Request
+from gpuprobe.harness.running.plan import Request, subject_of
 from gpuprobe.harness.running.worker.process import Worker
 
 # A worker takes longer to get ready than a short probe takes to run.
@@ -17,15 +17,17 @@ JOBS = "gpuprobe.harness.running.worker.job"
 def sharing_groups(requests: Sequence[Request], *, with_counters: bool) -> list[int]:
     """A number for each request. Neighbours with one number share a worker, which saves making a CUDA context.
 
-    A repeat never joins its earlier run, since the spread between processes is what repeats are for.
+    A repeat never joins its earlier run, since the spread between processes is what repeats are for. Nor do the
+    GEMMs join another subject, after which half of the runs of some have been 4% slower.
     """
     groups: list[int] = []
-    together: set[str] = set()
+    together: dict[str, str] = {}  # the subject of each probe
     for probe in (request.probe for request in requests):
         alone = with_counters or probe.reference.endswith(".py") or probe.spec.interleaved or probe.spec.changes_context
         joins = bool(together) and not alone and probe.name not in together
+        joins &= subject_of(probe) != "gemm" or "gemm" in together.values()
         groups.append(groups[-1] if joins else len(groups))
-        together = set() if alone else {probe.name} | (together if joins else set())
+        together = {} if alone else {probe.name: subject_of(probe)} | (together if joins else {})
     return groups
 
 

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, field
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +12,13 @@ from msgspec.structs import replace
 
 from gpuprobe.harness.build import cache
 from gpuprobe.harness.build.definition import definition_hash
-from gpuprobe.harness.device.card import card_from_static
+from gpuprobe.harness.device.card import Card, card_from_static
 from gpuprobe.harness.errors import GpuprobeError
 from gpuprobe.harness.measuring.case import new_run_info
 from gpuprobe.harness.measuring.neighbours import in_use_by_others
 from gpuprobe.harness.measuring.sampling import HOST_CLOCK
 from gpuprobe.harness.records import Case, Description, Metric, Params, Run, RunInfo, Table
+from gpuprobe.harness.running.catalog import load_probe
 from gpuprobe.harness.running.plan import Request
 from gpuprobe.harness.running.worker.ahead import JOBS, CompileAhead, Spares, WorkerSupply, repeated, sharing_groups
 from gpuprobe.harness.running.worker.job import Coming, Outcome, Setup
@@ -195,7 +196,7 @@ class Runner:
         return worker.receive(deadline)
 
     def _info(self, request: Request, bundle: Mapping[str, Any]) -> RunInfo:
-        probe, static = request.probe, bundle["device"]["static"]
+        probe, card = request.probe, card_from_static(bundle["device"]["static"])
         flags = ["--jit", "driver"] if self.setup.build == "driver-jit" else []
         if self.setup.counters is not None:
             flags += [part for name in self.setup.counters for part in ("--counter", name)] or ["--counters"]
@@ -205,10 +206,15 @@ class Runner:
             label=self.label,
             build=self.setup.build,
             default_cases=set(request.cases) == set(probe.spec.cases),
-            definition=definition_hash(probe, card_from_static(static)),
+            definition=definition_hash(probe, card) if probe.is_users else _built_in_hash(probe.reference, card),
             revision=probe.spec.revision,
             command=shlex.join(["gpuprobe", "run", Path(probe.reference).name, *request.arguments, *flags]),
         )
+
+
+@lru_cache  # for repeats and pairs. A user's kernel may be edited between them
+def _built_in_hash(name: str, card: Card) -> str:
+    return definition_hash(load_probe(name), card)
 
 
 def _tidies_up(worker: Worker) -> bool:
