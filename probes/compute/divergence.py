@@ -95,8 +95,8 @@ def diverging(results: gp.Results) -> str:
         return f"Lanes that take up to {max(measured)} paths are no slower than lanes that agree." if measured else ""
     few, most = costly[0], costly[-1]
     apart, together = (results.each("cycles", paths=(few, most), split=one, **BY_PATHS) for one in ("lanes", "warps"))
-    costs = f"{apart[0]:,.0f} cycles if they differ, against {together[0]:,.0f}"
-    more = f". With {most} it takes {apart[1]:,.0f}, against {together[1]:,.0f}" * (most > few)
+    costs = f"{apart[0]:,.0f} cycles if they differ, and {together[0]:,.0f} if not"
+    more = f". With {most} paths it takes {apart[1]:,.0f} and {together[1]:,.0f}" * (most > few)
     return f"Group the work so that a warp's lanes agree. With {few} paths of {LENGTH} FMAs a trip takes {costs}{more}."
 
 

@@ -88,17 +88,20 @@ def _clusters(gpu: gp.Gpu, size: int, count: int) -> Ints:
 
 @functools.lru_cache(maxsize=1)
 def survey(gpu: gp.Gpu) -> Chip:
+    pages, page_words = min(far_past_l2(gpu.card) // PAGE_BYTES, MOST_PAGES), PAGE_BYTES // 4
+    room = gpu.random_words((pages + 1) * page_words)
+    memory = room[-room.data.ptr % PAGE_BYTES // 4 :][: pages * page_words].reshape(pages, -1)
+
     resident = {}
     for size in CLUSTER_SIZES:
         with suppress(gp.CudaError):  # the driver's answer to a size that the card does not allow
             resident[size] = resident_clusters(gpu, SIGN_IN, size, 1)
     clusters = [_clusters(gpu, size, WAVES * count) for size, count in resident.items() if count]
+    if any(sms.max() >= gpu.card.sm_count for sms in clusters):  # which PTX allows, and the timing kernels do not
+        raise gp.Unsupported("the card leaves gaps in the numbers of its SMs")
     gpcs = layout.gpcs_of(clusters, gpu.card.sm_count)
     sizes, pairs = np.bincount(gpcs)[1:], _clusters(gpu, 2, gpu.card.sm_count // 2) // 2
 
-    pages, page_words = min(far_past_l2(gpu.card) // PAGE_BYTES, MOST_PAGES), PAGE_BYTES // 4
-    room = gpu.random_words((pages + 1) * page_words)
-    memory = room[-room.data.ptr % PAGE_BYTES // 4 :][: pages * page_words].reshape(pages, -1)
     in_page = _sectors(gpu, 1, FITTED_SECTORS)
     voters = _sectors(gpu, 1, pages * VOTES).reshape(pages, VOTES) + PAGE_BYTES * np.arange(pages)[:, None]
     fitted = np.append(in_page, voters)

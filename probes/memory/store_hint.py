@@ -259,7 +259,7 @@ def same_block(results: gp.Results) -> str:
 def last_use(results: gp.Results) -> str:
     plain, on_read, on_stream = results.each("dram_write_share", regime=SCRATCH, hint="default")
     advice = (
-        "To keep a scratch buffer's stores out of DRAM, read the stream beside it with __ldlu"
+        "To keep a reused scratch buffer's stores out of DRAM, read the stream beside it with __ldlu"
         if on_stream < plain - 0.05
         else "__ldlu on a stream does not keep a scratch buffer's stores out of DRAM"
     )

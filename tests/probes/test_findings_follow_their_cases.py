@@ -177,7 +177,7 @@ def test_ten_real_runs_on_one_card_give_the_same_words(suite, card):
         ("sync-cost", "shared_only_barrier", "cycles", "cluster", "sync_restrict", "no faster"),
         ("energy", "reuse", "pj_per_byte", "dram-read", "Reuse data in L2", "no less"),
         ("cache-hint-contended", "cs_on_hot_data", "hot_gb_per_s", "default", "Keep __ldcs off", "no harm"),
-        ("store-hint", "last_use", "dram_write_share", "scratch", "To keep a scratch", "does not keep"),
+        ("store-hint", "last_use", "dram_write_share", "scratch", "To keep a reused", "does not keep"),
     ],
 )
 def test_advice_follows_its_pair_of_cases(name, finding, metric, favoured, gain, tie):

@@ -51,7 +51,7 @@ def test_each_form_is_advised_where_it_wins():
         return {"cycles": taken * case.length + (12 if case.form == "branch" else 0)}
 
     found = findings_of(NAME, figures)
-    assert "76 cycles if they differ, against 44. With 32 it takes 1,036, against 44" in found["diverging"]
+    assert "76 cycles if they differ, and 44 if not. With 32 paths it takes 1,036 and 44" in found["diverging"]
     assert "use a select for short paths: against a branch it is 1.75x as fast with paths of 8" in found["lanes_differ"]
     assert "use a branch for long paths: against a select it is 0.80x as fast with paths of 8" in found["lanes_agree"]
 

@@ -122,6 +122,14 @@ def test_gpcs_and_tpcs_are_not_counted_against_their_witnesses(chip, driver):
     assert "do not rely" in PROBE.findings_by_id([case])["gpcs"]
 
 
+def test_gaps_in_the_numbers_of_the_sms_are_unsupported(chip):
+    gpu = chip(SMALL)
+    in_gpcs = gpu.groups
+    gpu.groups = lambda size: [2 * sms for sms in in_gpcs(size)]
+    with pytest.raises(Unsupported, match="gaps"):
+        measured(gpu)
+
+
 @pytest.mark.parametrize("part", ["chip", "dram-load", "l2-stream"])
 def test_a_launch_that_does_nothing_fails(chip, part):
     gpu = chip(SMALL)
