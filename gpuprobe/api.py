@@ -92,7 +92,7 @@ class Result:
         if not self._case.explanation:
             return None
         frame = f'<iframe sandbox srcdoc="{html.escape(self.page())}" width="100%" height="600"></iframe>'
-        return f"<pre>{html.escape(repr(self))}</pre>{frame}"
+        return f'<pre style="white-space: pre-wrap">{html.escape(repr(self))}</pre>{frame}'
 
     def _store(self) -> Store | None:
         path = Path(self._db).expanduser() if self._db else None
@@ -129,7 +129,7 @@ def measure(
     them, such as "fma.f32" or "tensor.bf16". `cold` empties L2 before each call, outside the timed span.
     `sustained` loads the card first, for the figure under its power cap.
     `counters` reads hardware counters in an untimed pass: True for the usual ones, or CUPTI metrics to add to them.
-    `explain` reads them too, and samples the program counter, to give `Result.causes`. It has never run on a card.
+    `explain` reads them too, and samples the program counter, to give `Result.causes`.
     `rivals` are named callables that are timed in turn with `function`.
     With `db`, the result is stored there as a case of the probe `name`, with `params` as its axes and `label` to
     select it by. Raise `revision` when the figures come to mean something else.

@@ -74,8 +74,8 @@ class GpuBenchmark:
         """Times the GPU work of one call of `launch`, and returns the median in seconds.
 
         The arguments are those of `gpuprobe.api.measure`, but for `db` and `label`. `name` defaults to the test's
-        file and function, and `params` to its parameters. With `explain=True`, which has never run on a card, the
-        fixture's `causes` are those of `Result`, and pytest's summary prints them.
+        file and function, and `params` to its parameters. With `explain=True`, the fixture's `causes` are those of
+        `Result`, and pytest's summary prints them.
         """
         from gpuprobe.harness.running.inprocess.subject import Subject, measure_and_store, plain_params
 

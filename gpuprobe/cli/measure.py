@@ -63,7 +63,7 @@ def run(
     ] = None,
     explain: Annotated[
         bool,
-        typer.Option("--explain", help="Name the lines that cost time. It has never run on a card."),
+        typer.Option("--explain", help="Name the lines that cost time."),
     ] = False,
     tables: Annotated[bool, typer.Option("--tables", help="Print the full tables, even for several probes.")] = False,
     or_recorded: Annotated[

@@ -19,7 +19,8 @@ _OPERATIONS: dict[Operation, str] = {
     "shared atomic": r"ATOMS\b",
     "fp64": r"(DADD|DMUL|DFMA|DSETP|DMNMX)\b|(F2F|F2I|I2F|FRND)\..*F64|MUFU\..*64H",
     "special": r"(MUFU|F2F|F2I|I2F|FRND|POPC|FLO|BREV)\b",
-    "barrier": r"(BAR|UCGABAR_WAIT)\b",
+    "barrier": r"(BAR|B2R|UCGABAR_WAIT)\b",
+    "shuffle": r"(SHFL|REDUX)\b",
 }
 _LONG = ("global load", "global store", "global atomic", "local")  # what the long scoreboard waits for
 _WRITES = ("global store", "global atomic")
@@ -42,6 +43,11 @@ def blamed(function: Function, code: bytes, stalls: Mapping[int, Mapping[str, in
                 culprits = flow.culprits(index, reason) or [index]
                 for culprit in culprits:
                     caused[culprit][reason] += samples / len(culprits)
+    # A warp that is ready and not chosen waits for those that are. It may stand anywhere, even at the kernel's start.
+    if issued := sum(one.get("selected", 0) for one in caused):
+        passed_over = sum(one.pop("not_selected", 0) for one in caused)
+        for one in (one for one in caused if "selected" in one):
+            one["selected"] *= 1 + passed_over / issued
     return [dict(one) for one in caused]
 
 
@@ -66,12 +72,11 @@ class _Flow:
             setters = sorted({one for board in self._waits[index] for one in self._setters(index, board)})
             fitting = [one for one in setters if (self._operations[one] in _LONG) == (reason == "long_scoreboard")]
             return [copy for one in fitting or setters for copy in self._behind(one)]
-        if reason == "drain":  # a warp that has ended waits for its writes
-            return self._nearest(index, lambda one: self._operations[one] in _WRITES)
-        if reason in ("wait", "barrier", "membar"):  # by then the counter has moved on
-            before = self._before[index]
-            return [one for one in before if reason != "barrier" or self._operations[one] == "barrier"]
-        return []
+        if reason == "drain":  # a warp that has ended waits for its writes, just past its exit
+            return self._nearest(max(index - 1, 0), lambda one: self._operations[one] in _WRITES)
+        if reason == "barrier":  # a warp runs on for as long as that is safe
+            return self._nearest(index, lambda one: self._operations[one] == "barrier")
+        return self._before[index] if reason in ("wait", "membar") else []  # by then the counter has moved on
 
     def _setters(self, index: int, board: int) -> list[int]:
         """A scoreboard counts, so a wait is for all that set it since the last wait."""

@@ -22,15 +22,23 @@ _AS_HEAVY = 0.7
 class Lanes(NamedTuple):
     orderly: set[int]  # accesses that can neither waste sectors nor share a bank
     parting: list[int]  # branches that lanes may take differently
+    joined: set[int]  # those that skip ahead on either of two conditions
 
 
 def lanes_of(function: Function) -> Lanes:
-    lanes, strides, numbers = Lanes(set(), []), dict[str, Stride](), dict[str, str]()
+    lanes, strides, numbers = Lanes(set(), [], set()), dict[str, Stride](), dict[str, str]()
+    has_two_parts = dict[str, bool]()
     for index, one in enumerate(function.instructions):
         operands = one.operands.replace(".reuse", "").split(", ")
         width = int(bits[1]) // 8 if (bits := re.search(r"\.[US]?(8|16|64|128)\b", one.opcode)) else 4
-        if one.opcode.startswith(("BRA", "BRX")) and _varies([one.predicate, *operands], strides):
+        condition = one.predicate.lstrip("@!")
+        # An exit that the lanes take in order is a check of bounds.
+        exits = one.opcode == "EXIT" and strides.get(condition, 0) is None
+        if exits or (one.opcode.startswith(("BRA", "BRX")) and _varies([condition, *operands], strides)):
             lanes.parting.append(index)
+            lanes.joined.update(
+                [index] * (has_two_parts.get(condition, False) and function.jumps.get(index, 0) > index)
+            )
         if address := _ADDRESS.search(one.operands):
             stride, is_shared = strides.get(address[1], 0), one.opcode.startswith(("LDS", "STS"))
             step = None if stride is None else abs(stride) * int(address[2] or 1) / width
@@ -44,14 +52,15 @@ def lanes_of(function: Function) -> Lanes:
             if results and one.opcode.startswith("LD"):
                 results += [f"R{int(results[-1][1:]) + more}" for more in range(1, width // 4)]
             for result in results:
+                has_two_parts[result] = any(re.fullmatch(r"!?U?P\d", source) for source in sources)
                 is_either = one.predicate and stride != strides.get(result, stride)
                 strides[result] = None if is_either or (_varies([one.predicate], strides) and not stride) else stride
                 numbers[result] = sources[-1] if "MOV" in one.opcode and sources[-1].startswith("0x") else result
     return lanes
 
 
-def parting_branch(function: Function, branches: Sequence[int], samples: Sequence[float]) -> tuple[int, float]:
-    """The innermost branch of those that guard the most samples, and its share of them all."""
+def parting_branch(function: Function, branches: Sequence[int], samples: Sequence[float]) -> int | None:
+    """The innermost branch of those that guard the most samples."""
     size = len(samples)
     ahead = [0] * (size + 1)  # a bit for each instruction that follows without going round a loop
     for index in reversed(range(size)):
@@ -61,13 +70,14 @@ def parting_branch(function: Function, branches: Sequence[int], samples: Sequenc
     for index in branches:
         jump = min(function.jumps.get(index, size), size)
         guarded = ahead[index + 1] ^ ahead[jump] if jump > index else (2 << index) - (1 << jump)
+        if function.instructions[index].opcode == "BRX":  # a switch, whose targets are in a table
+            guarded = (1 << size) - (2 << index)
         bits = np.unpackbits(np.frombuffer(guarded.to_bytes(size // 8 + 1, "little"), np.uint8), bitorder="little")
         guards.append((float(weights[bits[:size] > 0].sum()), guarded.bit_count(), index))
     most = max((weight for weight, _, _ in guards), default=0)
     if not most:
-        return 0, 0.0
-    weight, _, index = min((one for one in guards if one[0] >= _AS_HEAVY * most), key=lambda one: one[1])
-    return index, weight / sum(samples)
+        return None
+    return min((size, index) for weight, size, index in guards if weight >= _AS_HEAVY * most)[1]
 
 
 def _varies(operands: Sequence[str], strides: dict[str, Stride]) -> bool:
@@ -80,6 +90,7 @@ def _stride(instruction: Instruction, operands: Sequence[str], strides: dict[str
         return 1 if operands[0] in ("SR_TID.X", "SR_LANEID") else None if "MASK" in operands[0] else 0
     if not _varies(operands, strides):
         return None if name.startswith("ATOM") or name == "LDL" else 0
+    is_joined = any(strides.get(one.lstrip("!"), 0) is None for one in operands if _PREDICATE.fullmatch(one))
     operands = [one for one in operands if not _PREDICATE.fullmatch(one)]
     known = [strides.get(one.lstrip("-").partition(".")[0], 0) for one in operands]
     steps = [-step if text[0] == "-" else step for step, text in zip(known, operands, strict=True) if step is not None]
@@ -89,6 +100,8 @@ def _stride(instruction: Instruction, operands: Sequence[str], strides: dict[str
     match name, steps, numbers:
         case "MOV" | "IADD3" | "IADD" | "VIADD", _, _:
             return sum(steps)
+        case "ISETP", [1, 0] | [0, 1], [None, None] if modifiers[0] not in ("EQ", "NE") and not is_joined:
+            return 1
         case "IMAD", [0, 0, added], _:
             return added
         case "IMAD", [step, 0, added], [_, int(factor), _]:

@@ -20,6 +20,7 @@ from gpuprobe.harness.records import digest
 _SECTION = struct.Struct("<I20xQQ4xI16x")  # its name, offset and size, and for code its symbol
 _LISTED = re.compile(r'^\s*//## File "(.*?)", line (\d+)|^\s*/\*([0-9a-f]+)\*/|^(\$.*):$', re.MULTILINE)
 _LIBRARY = re.compile(r"(site|dist)-packages/|/triton/language/|/torch/_inductor/|/(usr|cuda[^/]*|targets/.*)/include/")
+_LINES_ABOVE = 4
 _LONGEST_FILE = 150  # Triton cuts a name there
 
 
@@ -83,6 +84,13 @@ def with_callers(function: Function, lines: Mapping[int, Line], samples: Sequenc
                 break
             found[index] = lines[call]
     return found
+
+
+def if_above(line: Line, texts: Mapping[str, str]) -> Line:
+    """The compiler joins an `if` with the first test of a loop inside it, and gives their branch the loop's line."""
+    rows = texts.get(line.file, "").split("\n")[: line.number]
+    nearby = range(len(rows), max(len(rows) - _LINES_ABOVE, 0), -1)
+    return next((Line(line.file, number) for number in nearby if re.search(r"\bif\b", rows[number - 1])), line)
 
 
 def _lines(cubin: bytes, code: Code, is_own: Callable[[str], bool], notes: Mapping[int, _Note]) -> dict[int, Line]:

@@ -14,7 +14,7 @@ from gpuprobe.harness.cupti import library
 
 RANGE_PROFILER = 0  # CUpti_ProfilerType
 COUNTER, RATIO, THROUGHPUT = 0, 1, 2  # CUpti_MetricType
-USER_RANGE = 2  # CUpti_ProfilerRange
+AUTO_RANGE, USER_RANGE = 1, 2  # CUpti_ProfilerRange
 USER_REPLAY = 3  # CUpti_ProfilerReplayMode
 
 _STRINGS = POINTER(c_char_p)

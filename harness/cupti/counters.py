@@ -4,9 +4,11 @@ import ctypes
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from typing import TypeAlias
 
 from gpuprobe.harness.cupti.activity import attached
-from gpuprobe.harness.cupti.calls import USER_RANGE, USER_REPLAY, buffer, invoke, strings
+from gpuprobe.harness.cupti.calls import AUTO_RANGE, USER_RANGE, USER_REPLAY, buffer, invoke, strings
 from gpuprobe.harness.cupti.library import CuptiError
 from gpuprobe.harness.cupti.metrics import describe, new_host
 from gpuprobe.harness.device.driver import cu
@@ -29,8 +31,9 @@ _REFUSALS = {
     44: "SLI switches them off",
     45: "this WSL set-up offers none: allow access to performance counters in the NVIDIA Control Panel",
 }
-_RANGES_PER_PASS = 1
 _MOST_PASSES = 1000
+
+Data: TypeAlias = "ctypes.Array[ctypes.c_uint8]"  # CUPTI's image of what was counted
 
 
 class CountersUnavailable(CuptiError):
@@ -64,30 +67,44 @@ class Counters:
         and must do the same work each time. A metric with no value, such as a ratio of nothing to nothing, is left
         out. Time in the range includes the host's launch and wait: take rates from a timed run, not from here.
         """
-        names = tuple(sorted(set(metrics)))
-        if not names:
+        if not metrics:
             return {}
-        describe(names, self.chip)
-        with _profiling():
-            values = self._count(names, run, before)
-        return {metric: values[metric] for metric in metrics if math.isfinite(values[metric])}
+        with self._counted(metrics, USER_RANGE, 1, partial(_in_one_range, run, before)) as (configuration, data):
+            if (ranges := _ranges(data)) != 1:
+                raise CuptiError(f"CUPTI counted {ranges} ranges of work where there was one")
+            return configuration.evaluate(data, 0)
 
-    def _count(
-        self, names: tuple[str, ...], run: Callable[[], object], before: Callable[[], object]
-    ) -> dict[str, float]:
-        if names not in self._configurations:
-            self._configurations[names] = _Configuration(names, new_host(self.chip, self._availability))
-        configuration = self._configurations[names]
-        cu.cuCtxSynchronize()
-        with _explaining_refusal():
-            profiler = invoke("cuptiRangeProfilerEnable", ctx=self._context).pRangeProfilerObject
-        with _finally("cuptiRangeProfilerDisable", profiler):
+    def collect_each(
+        self, metrics: Sequence[str], run: Callable[[], object], before: Callable[[], object], launches: int
+    ) -> list[dict[str, float]]:
+        """The counts of the first kernels that `run` launches. They run one at a time, and the first finds L2 empty."""
+        with self._counted(metrics, AUTO_RANGE, launches, partial(_in_own_ranges, run, before)) as (
+            configuration,
+            data,
+        ):
+            return [configuration.evaluate(data, index) for index in range(_ranges(data))]
+
+    @contextmanager
+    def _counted(
+        self, metrics: Sequence[str], mode: int, ranges: int, one_pass: Callable[[int], bool]
+    ) -> Iterator[tuple["_Configuration", Data]]:
+        if (names := tuple(sorted(set(metrics)))) not in self._configurations:
+            describe(names, self.chip)
+        with _profiling():
+            if names not in self._configurations:
+                self._configurations[names] = _Configuration(names, new_host(self.chip, self._availability))
+            cu.cuCtxSynchronize()
             with _explaining_refusal():
-                data = configuration.apply(profiler)
-            _replay(profiler, run, before)
-            if invoke("cuptiRangeProfilerDecodeData", pRangeProfilerObject=profiler).numOfRangeDropped:
-                raise CuptiError("CUPTI dropped some of the counters' data")
-            return configuration.evaluate(data)
+                profiler = invoke("cuptiRangeProfilerEnable", ctx=self._context).pRangeProfilerObject
+            with _finally("cuptiRangeProfilerDisable", profiler):
+                with _explaining_refusal():
+                    data = self._configurations[names].apply(profiler, mode, ranges)
+                if not any(one_pass(profiler) for _ in range(_MOST_PASSES)):
+                    raise CuptiError(f"CUPTI still wanted more after {_MOST_PASSES} passes: name fewer counters")
+                dropped = invoke("cuptiRangeProfilerDecodeData", pRangeProfilerObject=profiler).numOfRangeDropped
+                if dropped and mode == USER_RANGE:
+                    raise CuptiError("CUPTI dropped some of the counters' data")
+                yield self._configurations[names], data
 
 
 class _Configuration:
@@ -102,15 +119,15 @@ class _Configuration:
         self._image = buffer(size)
         invoke("cuptiProfilerHostGetConfigImage", pHostObject=host, configImageSize=size, pConfigImage=self._image)
 
-    def apply(self, profiler: int) -> "ctypes.Array[ctypes.c_uint8]":
+    def apply(self, profiler: int, mode: int, ranges: int) -> Data:
         """Returns the buffer that the counts will be decoded into: a new one, since decoding adds to it."""
         size = invoke(
             "cuptiRangeProfilerGetCounterDataSize",
             pRangeProfilerObject=profiler,
             pMetricNames=self._names,
             numMetrics=len(self._names),
-            maxNumOfRanges=_RANGES_PER_PASS,
-            maxNumRangeTreeNodes=_RANGES_PER_PASS,
+            maxNumOfRanges=ranges,
+            maxNumRangeTreeNodes=ranges,
         ).counterDataSize
         data = buffer(size)
         invoke(
@@ -126,9 +143,9 @@ class _Configuration:
             pConfig=self._image,
             counterDataImageSize=size,
             pCounterDataImage=data,
-            range=USER_RANGE,
+            range=mode,
             replayMode=USER_REPLAY,
-            maxRangesPerPass=_RANGES_PER_PASS,
+            maxRangesPerPass=ranges,
             numNestingLevels=1,
             minNestingLevel=1,
             passIndex=0,
@@ -136,38 +153,52 @@ class _Configuration:
         )
         return data
 
-    def evaluate(self, data: "ctypes.Array[ctypes.c_uint8]") -> dict[str, float]:
-        image = {"pCounterDataImage": data, "counterDataImageSize": len(data)}
-        if (ranges := invoke("cuptiRangeProfilerGetCounterDataInfo", **image).numTotalRanges) != 1:
-            raise CuptiError(f"CUPTI counted {ranges} ranges of work where there was one")
+    def evaluate(self, data: Data, index: int) -> dict[str, float]:
         values = (ctypes.c_double * len(self._names))()
         invoke(
             "cuptiProfilerHostEvaluateToGpuValues",
             pHostObject=self._host,
-            rangeIndex=0,
+            rangeIndex=index,
             ppMetricNames=self._names,
             numMetrics=len(self._names),
             pMetricValues=values,
-            **image,
+            **_image(data),
         )
-        return dict(zip(self._metrics, values, strict=True))
+        return {metric: value for metric, value in zip(self._metrics, values, strict=True) if math.isfinite(value)}
 
 
-def _replay(profiler: int, run: Callable[[], object], before: Callable[[], object]) -> None:
-    name = b"gpuprobe"
-    for _ in range(_MOST_PASSES):
-        with _explaining_refusal():
-            invoke("cuptiRangeProfilerStart", pRangeProfilerObject=profiler)
-        with _on_error("cuptiRangeProfilerStop", profiler):
-            before()  # inside the pass, or what it leaves in L2 is gone by the time of the range
-            cu.cuCtxSynchronize()
-            invoke("cuptiRangeProfilerPushRange", pRangeProfilerObject=profiler, pRangeName=name)
-            with _finally("cuptiRangeProfilerPopRange", profiler):
-                run()
-                cu.cuCtxSynchronize()  # the range must outlast the work of every stream
-        if invoke("cuptiRangeProfilerStop", pRangeProfilerObject=profiler).isAllPassSubmitted:
-            return
-    raise CuptiError(f"CUPTI still wanted more after {_MOST_PASSES} passes: name fewer counters")
+def _image(data: Data) -> dict[str, object]:
+    return {"pCounterDataImage": data, "counterDataImageSize": len(data)}
+
+
+def _ranges(data: Data) -> int:
+    return int(invoke("cuptiRangeProfilerGetCounterDataInfo", **_image(data)).numTotalRanges)
+
+
+def _in_one_range(run: Callable[[], object], before: Callable[[], object], profiler: int) -> bool:
+    def work() -> None:
+        before()  # inside the pass, or what it leaves in L2 is gone by the time of the range
+        cu.cuCtxSynchronize()
+        invoke("cuptiRangeProfilerPushRange", pRangeProfilerObject=profiler, pRangeName=b"gpuprobe")
+        with _finally("cuptiRangeProfilerPopRange", profiler):
+            run()
+            cu.cuCtxSynchronize()  # the range must outlast the work of every stream
+
+    return _is_last_pass(work, profiler)
+
+
+def _in_own_ranges(run: Callable[[], object], before: Callable[[], object], profiler: int) -> bool:
+    before()  # outside the pass, or its kernels would be counted too
+    cu.cuCtxSynchronize()
+    return _is_last_pass(lambda: (run(), cu.cuCtxSynchronize()), profiler)
+
+
+def _is_last_pass(work: Callable[[], object], profiler: int) -> bool:
+    with _explaining_refusal():
+        invoke("cuptiRangeProfilerStart", pRangeProfilerObject=profiler)
+    with _on_error("cuptiRangeProfilerStop", profiler):
+        work()
+    return bool(invoke("cuptiRangeProfilerStop", pRangeProfilerObject=profiler).isAllPassSubmitted)
 
 
 @contextmanager

@@ -247,6 +247,12 @@ class CupyGpu:
         before = [*([] if launching.cold else [*filter(None, [setup]), previous]), *self._preludes(setup, launching)]
         return self._counters.collect(metrics, steps[0], lambda: [step() for step in before])
 
+    def count_each(
+        self, steps: Sequence[Step], setup: Step | None, launching: Launching, metrics: Sequence[str], launches: int
+    ) -> list[dict[str, float]]:
+        before = self._preludes(setup, launching)
+        return self._counters.collect_each(metrics, steps[0], lambda: [step() for step in before], launches)
+
     def sample(
         self, steps: Sequence[Step], setup: Step | None, launching: Launching, calls: int, period: int
     ) -> tuple[Call, list[pc_sampling.FunctionSamples]]:
@@ -262,6 +268,7 @@ class CupyGpu:
                 if time.perf_counter() > deadline:
                     break
 
+        _ = self._counters  # whose refusal says how to grant the privilege
         with tracing(self.stream) as trace:
             for one in (*preludes, steps[0], *preludes):  # the card may have idled since the timing
                 trace.drop(one)

@@ -83,10 +83,15 @@ class Backend(Gpu, Protocol):
     ) -> dict[str, float]:
         """Hardware counters for one call of a step, with L2 as that call finds it when it is timed."""
 
+    def count_each(
+        self, steps: Sequence[Step], setup: Step | None, launching: Launching, metrics: Sequence[str], launches: int
+    ) -> list[dict[str, float]]:
+        """The same for each of the first kernels that the call launches."""
+
     def sample(
         self, steps: Sequence[Step], setup: Step | None, launching: Launching, calls: int, period: int
     ) -> tuple[Call, list[FunctionSamples]]:
-        """A trace of one call, and samples of the program counter over `calls` more. It has never run on a card."""
+        """A trace of one call, and samples of the program counter over `calls` more."""
 
     def telemetry(self) -> Telemetry: ...
 

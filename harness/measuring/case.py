@@ -49,7 +49,8 @@ def contenders_of(trial: Trial) -> Contenders:
 
 
 def counted_figures(trial: Trial, gpu: Backend, timer: AnyTimer, counting: Counting | None) -> Counted | None:
-    if not counting or isinstance(timer, HostTimer):
+    """An explanation reads its counters itself, after the timing."""
+    if not counting or counting.explains or isinstance(timer, HostTimer):
         return None
     return counting.figures(trial.counters, partial(gpu.count, as_steps(trial.step), trial.setup, timer.launching))
 

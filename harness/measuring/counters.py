@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
@@ -134,7 +135,7 @@ def usual_counters(arch: str) -> dict[str, tuple[str, Counter]]:
 
 @functools.cache
 def witness_counters(arch: str) -> dict[str, tuple[str, Counter]]:
-    """What an explanation needs beyond the usual ones. They have never run on a card."""
+    """What an explanation needs beyond the usual ones."""
 
     def percent(part: float, whole: float) -> float | None:
         return 100 * part / whole if whole else None
@@ -202,12 +203,28 @@ class Counting:
                 values = count([name for one in counters.values() for name in one.needs])
         except CountersUnavailable as error:
             self.refusal = str(error)
-        return functools.partial(_derived, counters, values)
+        return lambda timing: _derived(
+            counters, values, timing.median, timing.median * 1e6 * (timing.sm_clock_mhz or 0)
+        )
+
+    @property
+    def needs(self) -> list[str]:
+        """CUPTI's metrics for a kernel's causes. Its samples show its waits, which spares some passes."""
+        wanted = (one for name, (_, one) in self._usual.items() if not name.endswith(("_wait", "_gflop")))
+        return [name for one in wanted for name in one.needs]
+
+    def of_launches(self, launches: Sequence[Values]) -> dict[str, float]:
+        """The usual figures of a kernel's launches together, over their own counted time."""
+        nanoseconds, values = sum(one[_DURATION] for one in launches), defaultdict[str, float](float)
+        for one in launches:
+            for name, value in one.items():
+                values[name] += value * (one[_DURATION] / nanoseconds if ".pct" in name else 1)
+        usual = {name: one for name, (_, one) in self._usual.items()}
+        return _derived(usual, values, nanoseconds / 1e9, values["sm__cycles_elapsed.avg"])
 
 
-def _derived(counters: Mapping[str, Counter], values: Values, timing: Timing) -> dict[str, float]:
-    cycles = timing.median * 1e6 * (timing.sm_clock_mhz or 0)
-    known = {**values, _TIMED_NANOSECONDS: timing.median * 1e9, _TIMED_CYCLES: cycles}
+def _derived(counters: Mapping[str, Counter], values: Values, seconds: float, cycles: float) -> dict[str, float]:
+    known = {**values, _TIMED_NANOSECONDS: seconds * 1e9, _TIMED_CYCLES: cycles}
     derived = {name: one.derive(known) for name, one in counters.items() if values.keys() >= set(one.needs)}
     return {name: figure for name, figure in derived.items() if figure is not None}
 

@@ -34,6 +34,7 @@ Operation = Literal[
     "fp64",
     "special",
     "barrier",
+    "shuffle",
 ]
 PRECISION = 0.005  # a figure is noisy if its median's 95% interval reaches further from it than this
 NO_CEILING_NOTE = "no_ceiling"  # a case's note on what has a physical limit, but none that is known for the card
@@ -208,14 +209,15 @@ class SampledKernel(Record, frozen=True):
     name: str
     share: float  # of the call's time
     blocks: int
+    sm_count: int
     seconds: float  # of one launch
     instructions: tuple[SampledInstruction, ...]
-    branch: int = 0  # the instruction at which a warp's lanes most likely part
-    branch_share: float = 0.0  # how much of the kernel's time it guards
+    branch: tuple[str, int] | None = None  # the file and line at which a warp's lanes most likely part
+    figures: dict[str, Figure] = {}  # from counters that cover it alone
 
 
 class Explanation(Record, frozen=True):
-    """Where samples of the program counter found a call's time. It has never run on a card."""
+    """Where samples of the program counter found a call's time."""
 
     kernels: tuple[SampledKernel, ...] = ()  # those that take a tenth of the time or more, the longest first
     sources: dict[str, str] = {}  # by file

@@ -12,7 +12,7 @@ from gpuprobe.reports.card.roofs import roofs_of
 from gpuprobe.reports.render.tables import NOISY_MARK, TIMER_NOTE, Grid, card_names, grids
 from gpuprobe.reports.run.breakdown import breakdown_sentences
 from gpuprobe.reports.run.diagnosis import diagnose_cases, is_users, labels
-from gpuprobe.reports.run.explanation import UNPROVEN, causes_of, sentences
+from gpuprobe.reports.run.explanation import causes_of, sentences
 from gpuprobe.reports.run.findings import Findings, one_cards_findings
 
 _BUILD_NOTES = {"driver-jit": "compiled by the driver", "replayed": "replayed cubins", "imported": "imported"}
@@ -74,12 +74,10 @@ def diagnosis(run: Run, where: Mapping[str, Any] | None = None, store: Store | N
     labelled = list(zip(cases, labels(cases), strict=True))
     kernels = [f"{label}: " * bool(label) + text for case, label in labelled for text in breakdown_sentences(case)]
     found = [causes_of(case, run, store) for case in cases]
-    explained = [
-        (label, text) for (case, label), its in zip(labelled, found, strict=True) for text in sentences(case, its)
-    ]
-    causes = [f"{label}: " * bool(label) + text for label, text in explained if text != UNPROVEN]
+    explained = zip(labelled, found, strict=True)
+    causes = [f"{label}: " * bool(label) + text for (case, label), its in explained for text in sentences(case, its)]
     bounds = diagnose_cases(cases, roofs_of(run, store), [[one.kind for one in its] for its in found])
-    return kernels + bounds + causes + [UNPROVEN] * bool(explained)
+    return kernels + bounds + causes
 
 
 def problems(run: Run, where: Mapping[str, Any] | None = None) -> list[str]:

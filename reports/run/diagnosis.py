@@ -163,25 +163,37 @@ def _waits(case: Case) -> str:
     return f"Its warps spend {share:.0%} of their time waiting for {_WAITS[longest]}." if share >= MATTERS else ""
 
 
-def fault_kinds(case: Case, busy: Mapping[str, float]) -> list[str]:
-    """Those without whose traffic the busiest unit would have much less to do."""
+def wasted_traffic(case: Case, busy: Mapping[str, float]) -> dict[str, float]:
+    """By fault, about the share of the time that would be saved without its traffic."""
     through_caches = _value(case, "global_mb") + _value(case, "local_mb")
 
-    def matters(name: str, levels: Sequence[str] = ("l2", "dram")) -> bool:
+    def saving(name: str, levels: Sequence[str] = ("l2", "dram")) -> float:
         if not (waste := _value(case, name)):
-            return False
+            return 0
         spared = {"l1_busy": waste / max(waste, through_caches + _value(case, "shared_mb"))}
         for level in levels:  # what a level carries beyond the useful bytes; a cache above it served the rest
             if traffic := _value(case, f"{level}_mb"):
                 spared[f"{level}_busy"] = min(waste, max(0, traffic - (through_caches - waste))) / traffic
-        return max(busy.values()) - max(share * (1 - spared.get(unit, 0)) for unit, share in busy.items()) >= MATTERS
+        left = {unit: share * (1 - spared.get(unit, 0)) for unit, share in busy.items()}
+        relief = _load(busy) - _load(left)
+        # Where no unit had much to do, the time lies elsewhere.
+        return min(relief / _load(busy) if relief >= MATTERS else relief, 1 - max(left.values()))
 
-    conflicts = _value(case, "conflict_factor") >= _MANY_CONFLICTS and matters("conflict_mb", levels=())
-    return ["bank-conflicts"] * conflicts + ["uncoalesced"] * matters("excess_mb") + ["spills"] * matters("local_mb")
+    conflicts = saving("conflict_mb", levels=()) * (_value(case, "conflict_factor") >= _MANY_CONFLICTS)
+    return {"bank-conflicts": conflicts, "uncoalesced": saving("excess_mb"), "spills": saving("local_mb")}
+
+
+def _load(busy: Mapping[str, float]) -> float:
+    """Memory, L1 and arithmetic overlap only in part, so two that are busy cost more than the busier."""
+    others = dict(busy)
+    return math.hypot(
+        max(others.pop("dram_busy", 0), others.pop("l2_busy", 0)), others.pop("l1_busy", 0), max(others.values())
+    )
 
 
 def _faults(case: Case, micros: float, busy: Mapping[str, float], told: Collection[str]) -> list[str]:
-    faults, kinds, factor = [], {*fault_kinds(case, busy)} - {*told}, _value(case, "conflict_factor")
+    faults, factor = [], _value(case, "conflict_factor")
+    kinds = {kind for kind, share in wasted_traffic(case, busy).items() if share >= MATTERS and kind not in told}
     if "bank-conflicts" in kinds:
         faults.append(
             f"Bank conflicts: shared-memory accesses take {factor:.1f}x the passes that they need. "

@@ -11,11 +11,10 @@ from gpuprobe.reports.card.roofs import Roofs, roofs_of
 from gpuprobe.reports.render.html import render
 from gpuprobe.reports.render.tables import card_names
 from gpuprobe.reports.run.breakdown import micros_text, short_name
-from gpuprobe.reports.run.causes import BUSY, Cause, causes, counted_faults, place_text
+from gpuprobe.reports.run.causes import Cause, causes, examined, place_text
 from gpuprobe.reports.run.cures import Cures
-from gpuprobe.reports.run.diagnosis import MATTERS, busy_units, diagnose, is_host_bound
+from gpuprobe.reports.run.diagnosis import MATTERS, diagnose, is_host_bound
 
-UNPROVEN = "Explanations have never run on a card: hold this one against a profiler."
 _CONTEXT = 3  # lines shown around those that have instructions
 
 
@@ -29,8 +28,7 @@ class _Row(NamedTuple):
 
 
 def causes_of(case: Case, run: Run, store: Store | None = None) -> list[Cause]:
-    sm_count = run.bundle.get("device", {}).get("static", {}).get("sm_count", 0)
-    return causes(case, sm_count, Cures(run.info.device, store))
+    return causes(case, Cures(run.info.device, store))
 
 
 def conclusions_of(case: Case, run: Run, roofs: Roofs, found: Sequence[Cause]) -> list[str]:
@@ -49,21 +47,21 @@ def sentences(case: Case, found: Sequence[Cause]) -> list[str]:
     if any(not one.line for one in found):
         lines.append("A kernel has lines only if it was built with them, as by `-lineinfo`.")
     gaps = [f"{short_name(name)} is not explained: {reason}." for name, reason in case.explanation.gaps]
-    return [*(lines or [_no_cause(case)]), *gaps, UNPROVEN]
+    return [*(lines or [_no_cause(case)]), *gaps]
 
 
 def _no_cause(case: Case) -> str:
     assert case.explanation
-    busy, covered = busy_units(case), sum(one.share for one in case.explanation.kernels)
-    if not busy:
+    kernels, nothing = examined(case), f"none of the causes that gpuprobe knows costs {MATTERS:.0%} of the GPU's time"
+    if case.explanation.kernels and not kernels:
         return "No cause is named, since there are no counters to bear one out."
-    if faults := counted_faults(case):
-        return f"No line is named: the counters show {' and '.join(faults)}, but no kernel's samples bear that out."
-    nothing = f"none of the causes that gpuprobe knows costs {MATTERS:.0%} of the GPU's time"
-    if covered < 1 - MATTERS:
+    if lesser := causes(case, defaultdict(str), leeway=2):
+        hints = (f"{one.kind} ({one.share:.0%}, {place_text(one.kernel, one.file, one.line)})" for one in lesser)
+        return f"No cause stands out. There are signs of {' and of '.join(hints)}."
+    if (covered := sum(one.kernel.share for one in kernels)) < 1 - MATTERS:
         return f"In the kernels that were examined, which take {covered:.0%} of the time, {nothing}."
-    if max(busy.values()) < BUSY or is_host_bound(case):
-        return f"The card is far from busy, but {nothing}."
+    if is_host_bound(case) or sum(one.kernel.share for one in kernels if not one.is_kept_busy) >= MATTERS:
+        return f"The card is not kept busy, but {nothing}."
     return f"Sound: {nothing}."
 
 

@@ -1,4 +1,4 @@
-"""Explanations of planted faults, held against mended twins and Nsight Compute. It has never run on a card.
+"""Explanations of planted faults, held against mended twins and Nsight Compute.
 
 EXPLAIN_PAIRS=tuning leaves out the pairs that are set aside, and scores the others. Tune on nothing else.
 """

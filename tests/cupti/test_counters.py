@@ -4,6 +4,7 @@ import ctypes
 import re
 import shutil
 import subprocess
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -15,7 +16,8 @@ from gpuprobe.harness.cupti import activity, calls, counters, library, metrics, 
 from gpuprobe.harness.cupti.counters import Counters, CountersUnavailable
 from gpuprobe.harness.cupti.metrics import _CHIPS, describe, new_host
 from gpuprobe.harness.errors import UsageError
-from gpuprobe.harness.measuring.counters import usual_counters, witness_counters
+from gpuprobe.harness.measuring.counters import Counting, usual_counters, witness_counters
+from gpuprobe.harness.measuring.explanation import BLOCKS
 from gpuprobe.reports.run.causes import WITNESSES
 from tests.probes.sample import mostly_exhaustive
 
@@ -42,6 +44,7 @@ def test_the_structures_match_the_headers():
         f"CUPTI_METRIC_TYPE_COUNTER == {calls.COUNTER}",
         f"CUPTI_METRIC_TYPE_RATIO == {calls.RATIO}",
         f"CUPTI_METRIC_TYPE_THROUGHPUT == {calls.THROUGHPUT}",
+        f"CUPTI_AutoRange == {calls.AUTO_RANGE}",
         f"CUPTI_UserRange == {calls.USER_RANGE}",
         f"CUPTI_UserReplay == {calls.USER_REPLAY}",
         f"CUPTI_PC_SAMPLING_COLLECTION_MODE_CONTINUOUS == {pc_sampling.CONTINUOUS}",
@@ -112,6 +115,8 @@ def test_each_chip_has_the_usual_counters_and_can_read_them_together(capability)
     assert tuple(witnesses) == WITNESSES
     names = sorted({name for _, one in (usual | witnesses).values() for name in one.needs})
     counters._Configuration(names, new_host(_CHIPS[capability]))
+    apart = {*Counting([], f"sm_{capability}", [], explains=True).needs, BLOCKS}
+    counters._Configuration(sorted(apart), new_host(_CHIPS[capability]))
 
 
 @pytest.mark.parametrize("capability", mostly_exhaustive(_CHIPS, quick=["90"]))
@@ -200,6 +205,13 @@ def test_each_pass_prepares_outside_the_range_and_a_set_is_configured_once(card)
         *("DecodeData", "GetCounterDataInfo", "HostEvaluateToGpuValues", "Disable"),
         "cuptiFinalize",
     ]
+
+
+def test_kernels_are_counted_apart_with_no_range_of_ours_and_without_what_prepares_them(card):
+    run, before = (partial(card.log.append, word) for word in ("run", "before"))
+    assert Counters().collect_each([READ], run, before, 5) == [{READ: 4096.0}]
+    start = card.log.index("before")
+    assert card.log[start : start + 9] == [*("before", "Start", "run", "Stop") * 2, "DecodeData"]
 
 
 def test_a_metric_with_no_value_is_left_out(card):

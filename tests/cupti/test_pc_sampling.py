@@ -78,7 +78,7 @@ def gpu(cupti, monkeypatch):
     """The real class without its card, whose clock gains 0.03 s at each reading."""
     monkeypatch.setattr(cupy_gpu, "time", SimpleNamespace(perf_counter=itertools.count(0, 0.03).__next__))
     gpu = object.__new__(cupy_gpu.CupyGpu)
-    gpu.stream = 0
+    gpu.stream, gpu._counters = 0, None
     return gpu
 
 

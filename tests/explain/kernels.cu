@@ -107,3 +107,20 @@ extern "C" __global__ void roots(const float* in, float* out, int n) {
     value = sqrtf(value + k);  // root
   out[thread()] = value;
 }
+
+extern "C" __global__ void seldom(const float* in, float* out, int n) {
+  if (thread() >= n) return;
+  float value = in[thread()];
+  if (value < 0.1f) {  // seldom
+    for (int k = 0; k < n >> 16; ++k) value = value * 0.5f + 1;
+  }
+  out[thread()] = value;
+}
+
+extern "C" __global__ void leaves(const float* in, float* out, int n) {
+  if (thread() >= n) return;
+  float value = in[thread()];
+  if (threadIdx.x % 8 != value) return;  // leave
+  for (int k = 0; k < n >> 16; ++k) value = value * 0.5f + 1;
+  out[thread()] = value;
+}

@@ -1,4 +1,4 @@
-"""Real machine code and real counters, with samples that are made up: no card has given any yet."""
+"""Real machine code and real counters, with samples that are made up, since offsets change with the compiler."""
 
 import functools
 import re
@@ -13,7 +13,7 @@ from gpuprobe.harness.build.sass import disassemble_code, disassemble_together
 from gpuprobe.harness.build.source import unit_of
 from gpuprobe.harness.cupti.pc_sampling import FunctionSamples
 from gpuprobe.harness.measuring.counters import Counting
-from gpuprobe.harness.measuring.explanation import explanation
+from gpuprobe.harness.measuring.explanation import explanation, with_counters
 from gpuprobe.harness.measuring.traced_calls import Call, Work
 from gpuprobe.harness.records import Figure
 from gpuprobe.harness.spec import Kernel
@@ -63,11 +63,12 @@ def call_of(*symbols, blocks=4096, micros=100):
 def explained(workload, *sampled, call=None, **figures):
     """`figures` are made up too, for the counters that the H200 was not asked for."""
     case = as_stored_before(workload)
-    counted = Counting([], "sm_90", [], explains=True).figures({}, lambda _: raw_values(workload))(case.timing)
+    counting, call = Counting([], "sm_90", [], explains=True), call or call_of(*(one.symbol for one in sampled))
+    counted = counting.figures({}, lambda _: raw_values(workload))(case.timing) | figures
     return replace(
         case,
-        figures=case.figures | {name: Figure(value) for name, value in (counted | figures).items()},
-        explanation=explanation(call or call_of(*(one.symbol for one in sampled)), sampled, ARCH),
+        figures=case.figures | {name: Figure(value) for name, value in counted.items()},
+        explanation=with_counters(explanation(call, sampled, ARCH, 132), call, counted, [], counting),
     )
 
 

@@ -15,8 +15,8 @@ from gpuprobe.harness.cupti.library import CuptiError
 from gpuprobe.harness.measuring.explanation import KEEP_SAMPLES
 from gpuprobe.harness.running.inprocess import subject
 from gpuprobe.harness.running.worker import runner
-from gpuprobe.reports.run.explanation import UNPROVEN
-from tests.explain.made_up import HERE, GatheringGpu, cubin, marked
+from tests.explain.made_up import HERE, GatheringGpu, call_of, cubin, marked, samples
+from tests.reports.counted import raw_values
 
 WHERE = f"kernels.cu:{marked('far')} in gather"
 
@@ -39,7 +39,7 @@ def test_a_result_has_its_causes_in_a_list_in_print_and_on_a_page(gpu):
     result = measure(lambda: None, explain=True)
     (cause,) = result.causes
     assert (cause.kind, Path(cause.file).name, cause.line) == ("uncoalesced", "kernels.cu", marked("far"))
-    assert f"Cause: uncoalesced, 100% of the time, at {WHERE}. {cause.advice}\n{UNPROVEN}" in str(result)
+    assert f"Cause: uncoalesced, {cause.share:.0%} of the time, at {WHERE}. {cause.advice}" in str(result)
     assert str(result).lower().count("uncoalesced") == 1
     assert WHERE in result.page()
     assert html.escape(result.page()) in result._repr_html_()
@@ -70,11 +70,12 @@ def test_nothing_is_sampled_unless_it_is_asked_for(gpu):
 
 
 def test_without_the_privilege_timing_goes_on_and_one_line_says_why(gpu):
-    gpu.count, gpu.sample = refusing(CountersUnavailable("no hardware counters: run as root")), None
+    gpu.count = gpu.sample = refusing(CountersUnavailable("no hardware counters: run as root"))
     with pytest.warns(UserWarning, match="run as root") as warned:
         result = measure(lambda: None, explain=True)
     assert (len(warned), result.seconds, result.causes) == (1, gpu.seconds(), [])
     assert "Sound" not in str(result)
+    assert "not explained" not in str(result)
 
 
 def test_if_sampling_fails_the_time_stands_and_the_result_says_so(gpu):
@@ -82,6 +83,33 @@ def test_if_sampling_fails_the_time_stands_and_the_result_says_so(gpu):
     result = measure(lambda: None, explain=True)
     assert (result.seconds, result.causes) == (gpu.seconds(), [])
     assert "not explained: the buffer is full" in str(result)
+
+
+def run_beside_a_copy(gpu, **change):
+    """The gather takes half of the call, whose counters together look sound. Gives the launches asked for too."""
+    call = call_of("copy", "gather", "copy", "gather")
+    call = dataclasses.replace(call, work=tuple(one._replace(**change) for one in call.work))
+    sampled = [samples("copy", ("STG", "long_scoreboard", 900)), samples("gather", ("FADD", "long_scoreboard", 900))]
+    counted = [raw_values(name) | {"sm__ctas_launched.sum": 4096} for name in ("cublas_bf16", "strides") * 2]
+    gpu.sample, gpu.count = lambda *_: (call, sampled), lambda *_: raw_values("good")
+    gpu.count_each = lambda *args: asked.append(args[-1]) or counted[: args[-1]]
+    asked = []
+    return measure(lambda: None, explain=True), asked
+
+
+@pytest.mark.exhaustive
+def test_kernels_that_share_a_call_are_counted_apart_until_each_has_had_a_turn(gpu):
+    result, asked = run_beside_a_copy(gpu)
+    assert ([(one.kind, one.kernel) for one in result.causes], asked) == ([("uncoalesced", "gather")], [2])
+    assert 0.25 < result.causes[0].share < 0.5
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("change", [{"in_graph": True}, {"grid": (7, 1, 1)}], ids=["graph", "another order"])
+def test_kernels_that_cannot_be_counted_apart_get_neither_a_cause_nor_a_clean_bill(gpu, change):
+    result, _ = run_beside_a_copy(gpu, **change)
+    assert (result.causes, "Sound" in str(result)) == ([], False)
+    assert "gather is not explained: CUPTI cannot count it apart" in str(result)
 
 
 def test_raw_samples_can_be_kept_with_their_cubins(gpu, monkeypatch):

@@ -1,5 +1,6 @@
-"""Explanations of real kernels. These tests have never run on a card."""
+"""Explanations of real kernels."""
 
+import re
 import time
 from pathlib import Path
 
@@ -24,6 +25,7 @@ SLOW = {
     "sines": ("special-functions", "sine", 1 << 14, 256),
     "roots": ("special-functions", "root", 1 << 14, 256),
     "forks": ("divergence", "fork", 1 << 13, 256),
+    "leaves": ("divergence", "leave", 1 << 14, 256),
     "straggler": ("barrier", "barrier", 1 << 11, 1024),
     "chase": ("latency", "chase", 512, 32),
 }
@@ -66,8 +68,25 @@ def test_a_library_has_causes_without_lines_and_its_sound_kernels_have_none():
     (cause,) = measure(lambda: x.t().contiguous(), explain=True).causes
     assert (cause.kind, cause.line) == ("uncoalesced", None)
     half = x.bfloat16()
-    for sound in (lambda: half @ half, lambda: x.softmax(1)):
+    for sound in (lambda: half @ half, lambda: x.view(-1, 1024).softmax(1)):
         assert "Sound: " in str(measure(sound, explain=True))
+
+
+def test_among_several_kernels_the_slow_one_is_named():
+    torch = pytest.importorskip("torch")
+    x = torch.randn(4096, 4096, device="cuda", dtype=torch.float16)
+    result = measure(lambda: (x @ x).float().t().contiguous().relu(), explain=True)
+    assert [(one.kind, "direct_copy" in one.kernel) for one in result.causes] == [("uncoalesced", True)], result
+    assert "not explained" not in str(result)
+
+
+def test_torch_compile_has_lines():
+    torch = pytest.importorskip("torch")
+    x = torch.rand(4096, 4096, device="cuda")
+    compiled = torch.compile(lambda: x.double().softmax(1).float())
+    compiled()
+    cause = measure(compiled, explain=True).causes[0]
+    assert (cause.kind, "exp" in Path(cause.file).read_text().splitlines()[cause.line - 1]) == ("fp64", True), cause
 
 
 def test_a_kernel_in_a_cuda_graph_is_explained():
@@ -94,4 +113,4 @@ def test_a_shipped_probe_gets_lines(cli):
     store = Store(Path("results.db"))
     cases = store.load(store.runs()[0].id).cases
     assert all("smem_transpose.cu" in case.explanation.sources for case in cases), ran
-    assert "Cause: uncoalesced" in ran.out
+    assert re.search(r"Cause: bank-conflicts, .* at smem_transpose.cu:\d+ in naive", " ".join(ran.out.split())), ran

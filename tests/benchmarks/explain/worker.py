@@ -1,6 +1,6 @@
 """`python -m tests.benchmarks.explain.worker explain|profile CASE...` prints a line of JSON for each case.
 
-A case is a pair's name, that name and `_mended`, or a sound kernel's name. This has never run on a card.
+A case is a pair's name, that name and `_mended`, or a sound kernel's name.
 """
 
 import faulthandler
@@ -55,6 +55,7 @@ def explain(call, record):
 
 def profile(call, record):
     """Under ncu. The time leaves out its start-up and its report."""
+    torch.cuda.empty_cache()  # ncu saves all that is allocated, to put it back between passes
     with torch.cuda.profiler.profile(), torch.cuda.nvtx.range(f"case.{record['case']}"):
         start = time.perf_counter()
         call()
