@@ -23,6 +23,7 @@ _FEW_LANES = 24  # of 32
 _SATURATED_ATOMICS = 0.25  # fp32 additions to one cell keep its slice's input busy for a third of the time
 _GLOBAL: tuple[Operation, ...] = ("global load", "global store")
 _SHARED: tuple[Operation, ...] = ("shared load", "shared store")
+_COMPUTING = ("issue", "alu", "fp64", "special")
 _WAITS = ("long_scoreboard", "short_scoreboard", "wait")
 
 
@@ -122,8 +123,8 @@ class Examined:
             yield _Finding(
                 "fp64", min(room, self._cost(self._with_their_lines("fp64"))), evidence, self._having("fp64")
             )
-        # A precise function fills issue slots before its pipe.
-        if special >= _SOME and max(special, issue) >= max(_HALF, AS_BUSY * self._busiest(), 1 - room + _MANY):
+        # A precise function fills issue slots or other pipes before its own.
+        if special >= _SOME and self._busiest(*_COMPUTING) >= max(AS_BUSY * self._busiest(), 1 - room + _MANY):
             evidence = f"The special-function pipe is {min(special, 1):.0%} busy, and issue slots {issue:.0%}."
             suspects = self._with_their_lines("special")
             working = figures["active_lanes"] / 32 or 1  # the rest is divergence's
@@ -138,7 +139,8 @@ class Examined:
         is_expected = (
             max(self._cost(self._having("shared atomic", "global atomic")), self._busiest("tensor")) >= MATTERS
         )
-        computes = self._busiest("l1", "issue", "fp64", "alu", "special") >= _HALF
+        elsewhere = self._cost(kernel.instructions, ["long_scoreboard", "barrier"])
+        computes = self._busiest("l1", *_COMPUTING) >= min(_HALF, elsewhere)
         if 0 < lanes <= _FEW_LANES and kernel.branch and computes and not is_expected:
             evidence = f"An instruction runs in {lanes:.1f} of a warp's 32 lanes, on average."
             yield _Finding("divergence", 1 - lanes / 32, evidence, [SampledInstruction("", *kernel.branch)])
