@@ -48,8 +48,7 @@ def design_for(problem: Problem, target: Target) -> Design:
     for design, _ in ranked(largest, target, is_cold=True):
         # A stage grows with the tokens, 8 at a time, until they fill a tile.
         sizes = (replace(problem, m=count) for count in counts[: design.tile_m : SWIZZLE_ROWS])
-        needs_workspace = design.sums_in("kernel") or design.sums_in("stream")
-        if not needs_workspace and all(design.stage_count(one, target) > 1 for one in sizes):
+        if not design.sums_in("kernel") and all(design.stage_count(one, target) > 1 for one in sizes):
             # Which tiles would take K backwards depends on how many clusters fit, and cards of a model differ in that.
             return replace(with_settings(largest, target, design, is_cold=True), turns_back=False)
     raise Unsupported(f"no design suits {problem}")

@@ -1,14 +1,16 @@
 """How GEMMs are timed, and how the fastest of many is found."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from gpuprobe.harness.spec import Gpu, Step, Timer
 
 # Short bursts with longer rests keep the card's average power far below its cap.
 BURST = Timer(batch=0.001, rest=0.004, deadline=0.2)
+LIGHT_BURST, LIGHT_FLOP = replace(BURST, rest=0.001), 1e10  # a smaller product draws too little to need more
 SUSTAINED = Timer(batch=0.02, hold=1.5, energy=True)  # long enough to meet the cap
-_HEAT_SECONDS, _HEAT_TURNS, _FINAL_TURNS = 0.0003, 2, 5
-_FINALISTS, _WITHIN_REACH = 6, 1.04
+_HEAT_SECONDS, _HEAT_TURNS, _FINAL_TURNS = 0.0003, 2, 3
+_FINALISTS, _WITHIN_REACH = 5, 1.04
 Contenders = Sequence[Sequence[Step]]
 
 

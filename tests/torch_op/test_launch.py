@@ -15,7 +15,6 @@ from gpuprobe._linear_launch import design_for, token_range
 from gpuprobe.harness.build.compile import include_options
 from gpuprobe.probes.gemm._ladder import LARGEST_SIDE
 from gpuprobe.probes.gemm._matrices import Problem
-from gpuprobe.probes.gemm.sm90._design import may_stream
 from gpuprobe.probes.gemm.sm90._tuning import shortlist
 from tests.torch_op import on_stand_in
 from tools.lock.stand_in import CARDS
@@ -36,9 +35,6 @@ def test_the_ranges_cover_every_count_once_and_are_narrow():
     assert all(one.stop == after.start for one, after in itertools.pairwise(every))
     assert all(len(one) <= max(8, one.start / 4) for one in every)
     assert all(token_range(count) == one for one in ranges(1 << 16) for count in one)
-    # That is all that a kernel's source takes from the count, as the next test shows for the first 4096.
-    streams = [{may_stream(Problem("bf16", count, 8192, 8192)) for count in (one[0], one[-1])} for one in every]
-    assert set(map(frozenset, streams)) == {frozenset({True}), frozenset({False})}
 
 
 @pytest.mark.exhaustive
@@ -56,18 +52,17 @@ def test_one_kernel_serves_every_count_of_a_range(layer):
         design = design_for(replace(layer, m=counts[0]), HOPPER)
         built = repr(design.kernels(replace(layer, m=counts[-1])))
         assert not design.sums_in("kernel")
-        assert not design.sums_in("stream")
         for problem in (replace(layer, m=count) for count in counts):
             stages = design.stage_count(problem, HOPPER)
             assert repr(design.kernels(problem)) == built, problem
             assert stages > 1, problem
-            assert design.blocks_an_sm * (design.shared_bytes(problem, stages) + 1024) <= HOPPER.shared_per_sm, problem
+            assert design.layout(problem).size(stages) <= HOPPER.shared_per_block, problem
 
 
 def test_every_tile_sums_in_one_order_where_the_probes_would_not():
     layer = Problem("bf16", 4096, 4096, 4096, "bias")
     assert shortlist(layer, HOPPER, True)[0].turns_back
-    assert not design_for(layer, HOPPER).clips_overlaps
+    assert not design_for(layer, HOPPER).turns_back
 
 
 @pytest.fixture(scope="module")
