@@ -41,7 +41,6 @@ _LEAST_OVER_IDLE = 1.05
 _HARMLESS_SHARE = 0.01
 _LEAST_BUSY = 0.96  # a quiet host keeps the card working 98% of the time or more
 _NAP_SECONDS = 0.002
-_LATER_HOLDS = 0.1  # of the first: a card at its cap follows a new load within 0.1 s
 
 
 class _Span(NamedTuple):
@@ -94,21 +93,18 @@ class EnergyTimer:
         return self.gpu.samplers(contenders, setup, self.launching)
 
     def sample(self, samplers: Samplers) -> Sampled:
-        """Each contender alone. All but the first find the card loaded already, so they are held less long."""
-        found = {
-            name: self._measured(replace(samplers, by_name={name: one}), self.hold * (_LATER_HOLDS if place else 1))
-            for place, (name, one) in enumerate(samplers.by_name.items())
-        }
+        """Each contender alone."""
+        found = {name: self._measured(replace(samplers, by_name={name: one})) for name, one in samplers.by_name.items()}
         timings = {name: timing for name, (timing, _) in found.items()}
         return Sampled(timings, energy={name: energy for name, (_, energy) in found.items()})
 
-    def _measured(self, samplers: Samplers, hold: float) -> tuple[Timing, Energy]:
+    def _measured(self, samplers: Samplers) -> tuple[Timing, Energy]:
         """Both from the same samples."""
         [sampler] = samplers.by_name.values()
         counter = _counters.setdefault(self.gpu, Counter())
         if counter.idle_tick_joules is None:
             counter.idle_tick_joules = _alone(self._nap, self.gpu, self.clock, counter).tick_joules
-        keep_loaded(samplers, hold, self.clock)
+        keep_loaded(samplers, self.hold, self.clock)
         joules, turns_per_second, samples = _alone(sampler, self.gpu, self.clock, counter)
         watts, idle = joules / counter.period, counter.idle_tick_joules / counter.period
         if watts <= _LEAST_OVER_IDLE * idle:

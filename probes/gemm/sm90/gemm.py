@@ -68,7 +68,7 @@ class Case:
     epilogue=bias-gelu-tanh: a bias and GELU's tanh form
     epilogue=bias-silu: a bias and SiLU, against cuBLASLt's bias alone
     scales=block: for e4m3, a scale for each 1 x 128 of A and each 128 x 128 of B
-    mode=sustained: the card is held at its power cap, and each contender runs alone while its energy is measured
+    mode=sustained: each contender runs alone for 1.5 s first, and its energy is measured
     """
 
     kernel: Literal[
@@ -195,7 +195,7 @@ def trial(case: Case, gpu: gp.CaseGpu) -> gp.Trial:
         notes["cublas_epilogue"] = theirs.problem.epilogue
     if serial and case.mode == "burst":  # a sustained product is too long for overlap to matter
         rivals["serial"] = serial[0]
-    if case.kernel not in LADDER:
+    if case.kernel == "autotuned" or (case.kernel == "tuned" and case.mode == "burst"):  # a held rival takes 2 s
         rivals["heuristic"] = heuristic = CublasLtGemm(gpu, theirs)
         notes["heuristic"] = heuristic.choose_fastest()
 

@@ -188,7 +188,7 @@ def test_the_scaled_reference_agrees_with_numpy(gpu):
     [
         *({"epilogue": epilogue} for epilogue in DEFINITIONS),
         {"dtype": "e4m3", "scales": "block", "k": 1152},
-        {"mode": "sustained"},
+        {"kernel": "autotuned", "mode": "sustained"},
     ],
     ids=str,
 )
