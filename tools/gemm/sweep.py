@@ -37,7 +37,7 @@ FIELDS = [
         "depth",
         "stages",
     ),
-    *("band", "pulled_in", "turns_back", "streams_weights", "prefetched"),
+    *("band", "pulled_in", "turns_back", "streams_weights", "prefetched", "producers"),
 ]
 PROBLEM = [field.name for field in dataclasses.fields(Problem)]
 COLUMNS = ["card", *PROBLEM, "cold", *FIELDS, "micros", "cublaslt_micros"]

@@ -15,6 +15,7 @@ using Work = WORK<SCHEDULER>;
 constexpr int RELEASES = GROUP_RELEASE ? CONSUMER_WARPS / 4 * Place::FILLERS : CONSUMER_WARPS * Place::BLOCKS;
 // With more than one stage, a step's multiplies are issued while those of the step before still run.
 constexpr int STEPS_PENDING = PIPELINED ? 1 : 0;
+constexpr bool IN_TURN = PIPELINED && CONSUMER_WARPS > 4 && TEAMS == 1 && !STACKED && !IN_PARTS;
 #include "gemm/sm90/rules.cuh"
 
 // Ping-pong: two teams of consumers take alternate items, so that one stores while the other multiplies.
@@ -128,10 +129,15 @@ __device__ __forceinline__ void consume(Producer loader, Work work, ClusterSum p
     math.begin_tile();
 #pragma unroll 1
     for (int step = 0; step < reading.stages; ++step) load(step);
+    // In a block's last steps its warpgroups take turns, so that each stores while the next still multiplies.
+    const Schedule& schedule = work.scheduler.schedule;
+    const bool in_turn = IN_TURN && work.plan.last_steps && item.index + schedule.clusters >= schedule.count;
+    const int turn_at = in_turn && warp >= 4 ? steps - work.plan.last_steps : -1;
     Pipeline before = reading;
     int step = 0;
 #pragma unroll 1
     do {
+      if (IN_TURN && step == turn_at) warpgroup_meet(warp / 4);
       reading.wait_full();
       math.start(loader.stages, reading.stage, item, warp, lane, step > 0);
       math.wait<STEPS_PENDING>();
@@ -141,6 +147,7 @@ __device__ __forceinline__ void consume(Producer loader, Work work, ClusterSum p
       epilogue.resume();
     } while (++step < steps);
     if (TEAMS > 1) turns.pass(lane);
+    if (in_turn && warp < CONSUMER_WARPS - 4) warpgroup_signal(warp / 4 + 1);
     math.wait<0>();
     if (STEPS_PENDING) release(before, steps - 1);
 #if FOLDS > 1

@@ -31,6 +31,7 @@ struct Plan {
   int stage_count, stage_bytes, a_rows, loaded_bytes;  // as in `Stages`
   int producers;       // warps; fewer than the stages, or one
   int prefetched;      // if STREAMS: the steps of weights that L2 is asked for before the wait for the last launch
+  int last_steps;      // those that the warpgroups take in turn; fewer than the stages, and no more than a tile has
   int invites_early;   // the next launch may start while this one runs, and not only as it ends
   int is_independent;  // the launch before touches nothing of this one's, and has itself waited for all before it
 };

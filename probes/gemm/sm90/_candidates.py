@@ -9,7 +9,7 @@ from gpuprobe.probes.gemm.sm90._design import LARGEST_CLUSTER, PIECE_BYTES, WGMM
 
 HEIGHTS, WIDTHS = (64, 128, 192, 256), (*range(8, 257, 8), *range(272, 385, 16))
 ALONE, SHARING = [(1, 1)], [(2, 1), (1, 2), (2, 2), (4, 1), (1, 4), (4, 2), (2, 4)]  # tiles down and across a cluster
-BASE = Design(stages=16, producers=4, band=16, overlap=True)  # _settings.py has the last word on its band
+BASE = Design(stages=16, band=16, overlap=True)  # _settings.py has the last word on its band
 # A cluster cannot span two GPCs. These many SMs of 132 take clusters of each size.
 _USABLE_SMS = {1: 132, 2: 132, 3: 117, 4: 120, 5: 110, 6: 102, 7: 105, 8: 120}
 _FEWEST_STEPS_A_SPLIT = 4

@@ -77,6 +77,7 @@ class Design:
     turns_back: bool = False  # a block's every other tile takes K backwards, and starts on rows that L2 still has
     streams_weights: bool = False  # L2 evicts B first, and so keeps A and C
     prefetched: int = 0  # if it streams: the steps of B that L2 is asked for while the launch before ends
+    last_steps: int = 0  # of a block, that its warpgroups take in turn, so that their stores overlap the math
     even_waves: bool = False  # launches no more blocks than fill the same number of waves
     math: Literal["wgmma", "mma-sync"] = "wgmma"
     # On the device: each tile row's depth, and then each tile is timed; or the rows of each group.
@@ -94,6 +95,8 @@ class Design:
             and self.table != "none",
             "with no producer warp, a block takes one tile alone": not self.producers
             and (self.scheduler != "single" or self.cluster > 1 or self.turns_back),
+            "only a fixed stride tells a block which tile is its last": self.last_steps > 0
+            and (self.scheduler != "static" or self.table != "none"),
             "a dynamic scheduler has one producer": is_dynamic and self.producers > 1,
             "ping-pong, a sum in a cluster or a block, and a dynamic scheduler exclude each other": (
                 (self.teams > 1) + (self.stack * self.folds > 1) + is_dynamic > 1

@@ -11,6 +11,7 @@ from gpuprobe.probes.gemm.sm90._settings import other_settings, without_overlap
 from gpuprobe.probes.gemm.sm90._tuning import LONG_FLOP
 
 _VARIED_FINALISTS = 2
+_LATE_FLOP = 5e9  # in a shorter product, a late launch loses more than it can gain
 
 
 def searched(gpu: Gpu, designs: Sequence[Design], operands: Operands) -> tuple[OurGemm, OurGemm]:
@@ -21,7 +22,10 @@ def searched(gpu: Gpu, designs: Sequence[Design], operands: Operands) -> tuple[O
     def built(entrants: Iterable[Design], c: Matrix) -> list[OurGemm]:
         return [OurGemm(gpu, design, operands, c) for design in entrants]
 
-    close = [designs[index] for index in finalists(heat(gpu, [one.steps for one in built(designs, c)]))]
+    # Blocks that are in no cluster share rows with their neighbours, whom only a late launch keeps in place.
+    late = [design.but(early=False) for design in designs if design.cluster == 1 and problem.flop >= _LATE_FLOP]
+    entrants = [*designs, *late]
+    close = [entrants[index] for index in finalists(heat(gpu, [one.steps for one in built(entrants, c)]))]
     others = [
         other for design in close[: 1 if is_long else _VARIED_FINALISTS] for other in other_settings(problem, design)
     ]

@@ -36,6 +36,7 @@ def with_settings(problem: Problem, target: Target, design: Design, is_cold: boo
         turns_back=exceeds_l2 and has_waves and design.splits == 1 and has_plain_rows(problem),
         # Zeros draw less power than an overlap that is multiplied twice, and a long step hides their slow filling.
         pulled_in=not design.is_large or problem.k_bytes % PIECE_BYTES > 0,
+        producers=1 if design.depth * design.tile_m * design.tile_n >= 128 * 128 * (1 + problem.is_scaled) else 2,
         streams_weights=streams,
         prefetched=design.stage_count(problem, target) // 2 * streams,
     )
@@ -44,7 +45,6 @@ def with_settings(problem: Problem, target: Target, design: Design, is_cold: boo
 
 def other_settings(problem: Problem, design: Design) -> Iterator[Design]:
     """Those that can win by a percent or two, and need no other build."""
-    yield replace(design, early=not design.early)
     if design.has_edge_tiles(problem):
         yield replace(design, pulled_in=not design.pulled_in)
     if design.turns_back:

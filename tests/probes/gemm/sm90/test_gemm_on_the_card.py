@@ -29,7 +29,7 @@ DESIGNS = [
     Design(64, 48, cluster_m=4, cluster_n=2, overlap=True, early=False),
     Design(math="mma-sync"),
 ]
-EVERYDAY = {"pulled_in": True, "overlap": True, "producers": 4}
+EVERYDAY = {"pulled_in": True, "overlap": True, "producers": 4, "last_steps": 3}
 # These leave all clipping to TMA, so N is a multiple of 8.
 PLAIN_SHAPES = [(1, 8, 600), (17, 24, 777), (130, 264, 1030), (200, 1288, 2000), (2100, 2312, 700)]
 MECHANISMS = {
