@@ -79,7 +79,7 @@ def test_what_is_enough_follows_the_figures():
     found = findings(loads_needed=64, adds_needed=16, bounded_loads=4)
     assert "375 GB/s with one load a thread, and 3,000 with eight. Every mix tried that keeps 32 KiB" in found["loads"]
     assert (
-        "4.0x as fast with four chains a thread as with one. It is enough if warps times chains come to 16"
+        "4.0x as fast with four chains a thread as with one. From 4 warps up, it is enough if warps times chains come to 16"
         in found["arithmetic"]
     )
     assert found["launch_bounds"].startswith("Do not ask")
