@@ -83,8 +83,12 @@ def kernel(case: Case, target: gp.Target) -> gp.Kernel:
 
 def most_at_once(laps: NDArray[np.void]) -> int:
     """The most laps that ran on one SM at the same time. Each SM's changes add up to 0, so one sum serves for all."""
-    cycles = np.concatenate([laps["start_cycle"] + laps["cycles"], laps["start_cycle"]])
-    return int(np.repeat([-1, 1], len(laps))[np.lexsort((cycles, np.tile(laps["sm"], 2)))].cumsum().max())
+    sm, origins = laps["sm"], np.zeros(laps["sm"].max() + 1, np.int64)
+    origins[sm] = laps["start_cycle"]  # of any one lap, since the SMs' counters may be far apart
+    # One number for each change sorts five times as fast as three: its SM, its cycle, and 1 for a start.
+    starts = (sm << 48) + 2 * (laps["start_cycle"] - origins[sm])
+    changes = np.concatenate([starts + 1, starts + 2 * laps["cycles"]])
+    return int((2 * (np.sort(changes) & 1) - 1).cumsum().max())
 
 
 @PROBE.trial
