@@ -12,7 +12,8 @@ from gpuprobe.harness.running.catalog import load_probe, probe_names
 from gpuprobe.harness.spec.axes import allowed_values, narrow, params_of, parse_value
 
 MOST_COMBINATIONS = 10_000
-_SUBJECTS_WITH_ENERGY = ("compute", "memory")
+_SUBJECTS = ("compute", "memory", "transfer", "gemm", "launch", "shared", "tensor")  # in the order of a round
+_SUSTAINED = ("gemm", "wgmma-ptx")
 
 
 @dataclass(frozen=True)
@@ -52,13 +53,13 @@ def plan(
 
 
 def _place_in_a_round(probe: LoadedProbe) -> tuple[object, ...]:
-    """Those that can share a worker go first, by subject. A subject's last may wait for the compiling to end.
+    """Those that can share a worker go first, by subject. Those that wait for a quiet host go late in theirs.
 
-    Energy comes before any sustained load, after which an H200 has drawn up to a fifth more for the same work.
+    Seconds after a sustained load, an H200 has drawn up to a fifth more, with L2 and the tensor cores 2 to 3% slower.
+    So the two probes that hold one come late, and only figures that it hardly moves lie between them.
     """
-    spec, subject = probe.spec, subject_of(probe)
-    is_later = subject not in _SUBJECTS_WITH_ENERGY
-    return spec.interleaved, spec.changes_context, is_later, subject, spec.times_host, probe.module.__name__
+    spec, subject, is_sustained = probe.spec, _SUBJECTS.index(subject_of(probe)), probe.name in _SUSTAINED
+    return spec.interleaved, spec.changes_context, subject, is_sustained, spec.times_host, probe.module.__name__
 
 
 def subject_of(probe: LoadedProbe) -> str:

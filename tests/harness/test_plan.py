@@ -38,6 +38,7 @@ def test_the_bank_model(stride, width, ways):
     assert predicted_ways(stride, width) == ways
 
 
-def test_energy_is_measured_before_any_sustained_load():
+def test_energy_and_rates_are_measured_before_any_sustained_load():
     names = [request.probe.name for request in plan([], everything=True)]
-    assert max(map(names.index, ("energy", "chip-map"))) < min(map(names.index, ("gemm", "wgmma-ptx")))
+    sensitive = "energy", "chip-map", "tma-ptx", "tile-scheduling", "grouped-gemm"
+    assert max(map(names.index, sensitive)) < min(map(names.index, ("gemm", "wgmma-ptx")))
