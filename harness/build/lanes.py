@@ -36,9 +36,8 @@ def lanes_of(function: Function) -> Lanes:
         exits = one.opcode == "EXIT" and strides.get(condition, 0) is None
         if exits or (one.opcode.startswith(("BRA", "BRX")) and _varies([condition, *operands], strides)):
             lanes.parting.append(index)
-            lanes.joined.update(
-                [index] * (has_two_parts.get(condition, False) and function.jumps.get(index, 0) > index)
-            )
+            if has_two_parts.get(condition) and function.jumps.get(index, 0) > index:
+                lanes.joined.add(index)
         if address := _ADDRESS.search(one.operands):
             stride, is_shared = strides.get(address[1], 0), one.opcode.startswith(("LDS", "STS"))
             step = None if stride is None else abs(stride) * int(address[2] or 1) / width
@@ -55,6 +54,8 @@ def lanes_of(function: Function) -> Lanes:
                 has_two_parts[result] = any(re.fullmatch(r"!?U?P\d", source) for source in sources)
                 is_either = one.predicate and stride != strides.get(result, stride)
                 strides[result] = None if is_either or (_varies([one.predicate], strides) and not stride) else stride
+                if stride and result[0] == "P" and not one.opcode.startswith("ISETP"):
+                    strides[result] = None  # a test of bits does not keep the lanes' order
                 numbers[result] = sources[-1] if "MOV" in one.opcode and sources[-1].startswith("0x") else result
     return lanes
 

@@ -141,9 +141,10 @@ class Examined:
         )
         elsewhere = self._cost(kernel.instructions, ["long_scoreboard", "barrier"])
         computes = self._busiest("l1", *_COMPUTING) >= min(_HALF, elsewhere)
-        if 0 < lanes <= _FEW_LANES and kernel.branch and computes and not is_expected:
+        if 0 < lanes <= _FEW_LANES and computes and not is_expected:
             evidence = f"An instruction runs in {lanes:.1f} of a warp's 32 lanes, on average."
-            yield _Finding("divergence", 1 - lanes / 32, evidence, [SampledInstruction("", *kernel.branch)])
+            suspects = [SampledInstruction("", *kernel.branch)] if kernel.branch else kernel.instructions
+            yield _Finding("divergence", 1 - lanes / 32, evidence, suspects)
 
     def _waits(self) -> Iterator[_Finding]:
         busiest, is_product = self._busiest(), self._busiest("tensor") >= MATTERS

@@ -124,3 +124,10 @@ extern "C" __global__ void leaves(const float* in, float* out, int n) {
   for (int k = 0; k < n >> 16; ++k) value = value * 0.5f + 1;
   out[thread()] = value;
 }
+
+extern "C" __global__ void first_lane(const float* in, float* out, int n) {
+  if (threadIdx.x % 32) return;  // first
+  float value = in[thread()];
+  for (int k = 0; k < n >> 16; ++k) value = value * 0.5f + 1;
+  out[thread()] = value;
+}

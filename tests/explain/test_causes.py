@@ -80,11 +80,17 @@ def test_warps_that_are_passed_over_are_charged_to_the_instructions_that_issue()
     assert [(one.line, one.stalls) for one in kernel.instructions if one.stalls] == [(marked("sine"), {"selected": 1})]
 
 
-@pytest.mark.parametrize(("name", "word"), [("seldom", "seldom"), ("leaves", "leave")])
+@pytest.mark.parametrize(("name", "word"), [("seldom", "seldom"), ("leaves", "leave"), ("first_lane", "first")])
 def test_lanes_part_at_the_test_that_differs_among_them_and_not_at_a_loop_or_a_check_of_bounds(name, word, monkeypatch):
     monkeypatch.setattr(lines, "_text", lambda path: (HERE / path.name).read_text())  # the cubin names another folder
     sampled = samples(name, ("LDG", LONG, 500), ("FFMA", "selected", 500))
     assert found(explained("softmax", sampled, active_lanes=5)) == [("divergence", marked(word))]
+
+
+def test_idle_lanes_are_a_cause_even_if_no_branch_is_seen_to_part_them():
+    assert found(explained("softmax", samples("sines", ("MUFU", "selected", 900)), active_lanes=1)) == [
+        ("divergence", marked("sine"))
+    ]
 
 
 def test_a_load_that_queues_behind_scattered_stores_is_not_blamed():

@@ -68,14 +68,14 @@ def test_a_library_has_causes_without_lines_and_its_sound_kernels_have_none():
     (cause,) = measure(lambda: x.t().contiguous(), explain=True).causes
     assert (cause.kind, cause.line) == ("uncoalesced", None)
     half = x.bfloat16()
-    for sound in (lambda: half @ half, lambda: x.view(-1, 1024).softmax(1)):
+    for sound in (lambda: half @ half, lambda: half.view(-1, 1024).softmax(1)):
         assert "Sound: " in str(measure(sound, explain=True))
 
 
 def test_among_several_kernels_the_slow_one_is_named():
     torch = pytest.importorskip("torch")
     x = torch.randn(4096, 4096, device="cuda", dtype=torch.float16)
-    result = measure(lambda: (x @ x).float().t().contiguous().relu(), explain=True)
+    result = measure(lambda: (x[:, :1024] @ x[:1024]).float().t().contiguous(), explain=True)
     assert [(one.kind, "direct_copy" in one.kernel) for one in result.causes] == [("uncoalesced", True)], result
     assert "not explained" not in str(result)
 
@@ -83,9 +83,14 @@ def test_among_several_kernels_the_slow_one_is_named():
 def test_torch_compile_has_lines():
     torch = pytest.importorskip("torch")
     x = torch.rand(4096, 4096, device="cuda")
-    compiled = torch.compile(lambda: x.double().softmax(1).float())
-    compiled()
-    cause = measure(compiled, explain=True).causes[0]
+
+    @torch.compile
+    def softmax(rows):
+        powers = rows.double().exp()
+        return (powers / powers.sum(1, keepdim=True)).float()
+
+    softmax(x)
+    cause = measure(lambda: softmax(x), explain=True).causes[0]
     assert (cause.kind, "exp" in Path(cause.file).read_text().splitlines()[cause.line - 1]) == ("fp64", True), cause
 
 
