@@ -4,8 +4,10 @@ EXPLAIN_PAIRS=tuning leaves out the pairs that are set aside, and scores the oth
 """
 
 import json
+import math
 import os
 import shutil
+import statistics
 import subprocess
 import sys
 import time
@@ -63,22 +65,21 @@ def run(title, cases, *ncu_options):
     return {case: records.get(case, {}) for case in cases}, logs
 
 
-def judged_pairs(pairs, explained, counters):
-    """The names of those whose twin is faster, whose fault the counters show, and whose first cause is right."""
-    faster, shown, right = set(), set(), set()
+def judged_pairs(pairs, explained):
+    """The names of those whose twin is faster, and of those whose first cause is right."""
+    faster, right = set(), set()
     for pair in pairs:
         slow, mended = explained[pair.name], explained[f"{pair.name}_mended"]
-        gain = slow.get("micros", 0) / mended.get("micros", float("inf"))
-        by_ncu, first = verdict(pair.kind, counters.get(pair.name, [])), slow.get("causes", [])[:1]
+        gain, first = slow.get("micros", 0) / mended.get("micros", float("inf")), slow.get("causes", [])[:1]
         is_right = any(map(pair.is_blamed_by, first))
-        for names, holds in ((faster, gain >= LEAST_GAIN), (shown, by_ncu == "true"), (right, is_right)):
+        for names, holds in ((faster, gain >= LEAST_GAIN), (right, is_right)):
             names.update([pair.name] * holds)
         print(
             f"{pair.name:16} {'aside' * (pair.name in SET_ASIDE):5} {pair.kind:17} {pair.file.name}:{pair.line:<4}",
-            f"twin {gain:5.1f}x  ncu: {by_ncu:8}",
+            f"twin {gain:5.1f}x ",
             "right" if is_right else f"WRONG: {', '.join(map(described, first)) or 'no cause'}",
         )
-    return faster, shown, right
+    return faster, right
 
 
 def unfounded_causes(cases, explained, counters):
@@ -97,7 +98,7 @@ def later_seconds(records):
 
 
 def table(sound):
-    """Rows of a figure, what was found, the goal, and whether it is met."""
+    """Rows of a figure, what was found, the goal, and whether it is met, each as soon as it is known."""
     is_tuning = os.environ.get("EXPLAIN_PAIRS") == "tuning"
     pairs = [pair for pair in PAIRS if not (is_tuning and pair.name in SET_ASIDE)]
     scored = {pair.name for pair in pairs} if is_tuning else SET_ASIDE
@@ -105,45 +106,41 @@ def table(sound):
     cases = [*(pair.name + ending for pair in pairs for ending in ("", "_mended")), *sound]
 
     explained, _ = run("explanations", cases)
-    _, logs = run("ncu-counters", cases, *COUNTERS)
-    counters = {case: kernels for log in logs for case, kernels in read_counters(log).items()}
+    faster, right = judged_pairs(pairs, explained)
+    yield (
+        f"Twins at least {LEAST_GAIN} times as fast",
+        f"{len(faster)} of {len(pairs)}",
+        "all",
+        len(faster) == len(pairs),
+    )
+    hits, which = len(right & faster & scored), "for tuning" if is_tuning else "set aside"
+    figure = f"First cause right in kind and line, on the pairs {which}"
+    yield figure, f"{hits} of {len(scored)}", "9 in 10", 10 * hits >= 9 * len(scored)
+    ours = later_seconds(explained)
+    longest, median = max(ours.values(), default=math.inf), statistics.median(ours.values() or [math.inf])
+    found = f"{median:.2f} s, and {longest:.2f} s at most"
+    yield "One explanation, after the first", found, f"{MOST_SECONDS} s", longest <= MOST_SECONDS
+
     in_full, logs = run("ncu-full", [*cases[:2], pairs[-1].name, "cublas_bf16"], "--set", "full")
     profiled = {case for log in logs for case in read_counters(log)}
-
-    print()
-    faster, shown, right = judged_pairs(pairs, explained, counters)
-    unfounded = unfounded_causes(faultless, explained, counters)
-    ours, hits = later_seconds(explained), len(right & faster & scored)
     both = [(ours[case], theirs) for case, theirs in later_seconds(in_full).items() if case in profiled & ours.keys()]
-    longest = max(ours.values(), default=float("inf"))
-    return [
-        (
-            f"Twins at least {LEAST_GAIN} times as fast",
-            f"{len(faster)} of {len(pairs)}",
-            "all",
-            len(faster) == len(pairs),
-        ),
-        ("Planted faults that the counters show", f"{len(shown)} of {len(pairs)}", "all", len(shown) == len(pairs)),
-        (
-            f"First cause right in kind and line, on the pairs {'for tuning' if is_tuning else 'set aside'}",
-            f"{hits} of {len(scored)}",
-            "9 in 10",
-            10 * hits >= 9 * len(scored),
-        ),
-        (
-            f"False causes on {len(faultless)} mended and sound kernels",
-            f"{unfounded.count('false')}, and {unfounded.count('unjudged')} unjudged",
-            "none",
-            not unfounded,
-        ),
-        ("Longest explanation, after the first", f"{longest:.2f} s", f"{MOST_SECONDS} s", longest <= MOST_SECONDS),
-        (
-            "An explanation / `ncu --set full` on that kernel, after the first",
-            ", ".join(f"{own:.2f} / {theirs:.2f} s" for own, theirs in both),
-            "less",
-            bool(both) and all(own < theirs for own, theirs in both),
-        ),
-    ]
+    found, is_less = ", ".join(f"{own:.2f} / {theirs:.2f} s" for own, theirs in both), [a < b for a, b in both]
+    yield (
+        "An explanation / `ncu --set full` on that kernel, after the first",
+        found,
+        "less",
+        bool(both) and all(is_less),
+    )
+
+    accused = [case for case in faultless if explained[case].get("causes")]  # the others have nothing to judge
+    _, logs = run("ncu-counters", [*(pair.name for pair in pairs), *accused], *COUNTERS)
+    counters = {case: kernels for log in logs for case, kernels in read_counters(log).items()}
+    unseen = [pair.name for pair in pairs if verdict(pair.kind, counters.get(pair.name, [])) != "true"]
+    found = f"{len(pairs) - len(unseen)} of {len(pairs)}" + "".join(f", not {name}" for name in unseen)
+    yield "Planted faults that the counters show", found, "all", not unseen
+    unfounded = unfounded_causes(faultless, explained, counters)
+    found = f"{unfounded.count('false')}, and {unfounded.count('unjudged')} unjudged"
+    yield f"False causes on {len(faultless)} mended and sound kernels", found, "none", not unfounded
 
 
 @pytest.mark.skipif(not shutil.which("ncu"), reason="needs Nsight Compute")
@@ -153,8 +150,11 @@ def test_explanations_are_right_and_quick(capsys):
     from tests.benchmarks.explain.problems import SOUND
 
     with capsys.disabled():
-        rows = table(SOUND)
+        lines, missed = [], []
+        for figure, found, goal, is_met in table(SOUND):
+            lines.append(f"| {figure} | {found} | {goal}{'' if is_met else ': MISSED'} |")
+            missed += [figure] * (not is_met)
+            print(lines[-1], flush=True)
         print(f"\nThe records and ncu's raw pages are in {Path.cwd()}\n\n| figure | found | goal |\n|---|---|---|")
-        for figure, found, goal, is_met in rows:
-            print(f"| {figure} | {found} | {goal}{'' if is_met else ': MISSED'} |")
-    assert [figure for figure, *_, is_met in rows if not is_met] == []
+        print(*lines, sep="\n")
+    assert missed == []
