@@ -24,7 +24,7 @@ from tools.gemm.decoders import BARE_STEP, CALLED_MODEL, CALLED_TOKENS, CALLS, M
 from tools.gemm.table import store_each
 
 LAYERS, CACHED_TOKENS, HEAD = 4, 256, 128  # four layers of the smallest model are ten times an H200's L2
-_TURNS, _REPLAYS, _HOST_CALLS = 5, 3, 200  # fewer calls than the driver queues, so the host never waits
+_TURNS, _REPLAYS, _HOST_CALLS = 9, 3, 200  # fewer calls than the driver queues, so the host never waits
 _MOST_DIFFERENCE = 0.03  # of the layers' effect, between two sets of bf16 roundings
 Call = Callable[[], Tensor]
 DESCRIPTION = Description(
