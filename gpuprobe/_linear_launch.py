@@ -218,7 +218,7 @@ def _check(status: Any) -> None:
 
 
 def _aligned(value: NDArray[Any]) -> NDArray[Any]:
-    room = np.empty(value.nbytes + _MAP_ALIGNMENT, np.uint8)
+    room = np.zeros(value.nbytes + _MAP_ALIGNMENT, np.uint8)
     copy: NDArray[Any] = np.ndarray(value.shape, value.dtype, room, -room.ctypes.data % _MAP_ALIGNMENT)
     copy[...] = value
     return copy

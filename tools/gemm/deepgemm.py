@@ -1,11 +1,8 @@
 """The `gemm` probe with DeepGEMM as one more rival. It needs PyTorch, so these cases run in this process."""
 
 import importlib.util
-import multiprocessing
-import os
 import sys
 from collections.abc import Sequence
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -20,7 +17,7 @@ from gpuprobe.harness.running.catalog import load_probe
 from gpuprobe.harness.running.worker.job import Setup, open_backend, run_case
 from gpuprobe.harness.spec import Gpu, Trial
 from gpuprobe.harness.spec.metrics import conventional
-from gpuprobe.probes.gemm._matrices import SCALE_BLOCK, Matrix, Problem, output
+from gpuprobe.probes.gemm._matrices import Matrix, output
 from gpuprobe.probes.gemm.sm90 import gemm
 from tools.gemm.table import store_each
 
@@ -66,36 +63,16 @@ def rivalled(library: Any) -> LoadedProbe:
     return replace(probe, spec=replace(probe.spec, trial=trial, metrics=(*probe.spec.metrics, *added)))
 
 
-def _compile(problem: Problem) -> None:
-    """DeepGEMM compiles a kernel into its cache only by launching it."""
-    torch, library, (m, n, k) = *map(importlib.import_module, ("torch", "deep_gemm")), (problem.m, problem.n, problem.k)
-
-    def empty(dtype: str, *sides: int) -> Any:
-        return torch.empty(sides, dtype=getattr(torch, _TYPES[dtype]), device="cuda")
-
-    a, b, multiply = empty(problem.dtype, m, k), empty(problem.dtype, n, k), library.bf16_gemm_nt
-    if problem.is_scaled:
-        steps, multiply = k // SCALE_BLOCK, library.fp8_gemm_nt
-        a, b = (a, empty("tf32", steps, m).T), (b, empty("tf32", n // SCALE_BLOCK, steps))
-    library.set_pdl(True)
-    multiply(a, b, empty("bf16", m, n), compiled_dims="nk")
-
-
 def measure(cases: Sequence[gemm.Case], label: str, db: Path) -> None:
     """Each is BF16, or FP8 with block scales. After a fault, the rest fail too."""
-    gpu, probe, processes = open_backend(Setup()), load_probe("gemm"), multiprocessing.get_context("forkserver")
-    processes.set_forkserver_preload(["torch", __name__])
-    # nvcc takes 3 s a shape. What fails here is tried again by its case, which then says why.
-    with ProcessPoolExecutor(min(len(cases), len(os.sched_getaffinity(0))), processes) as compilers:
-        for case in cases:
-            compilers.submit(_compile, case.problem)
-        with Builder(gpu.card, gpu.compile) as builder:
-            built = builder.build(probe, cases)
-        try:
-            library = importlib.import_module("deep_gemm")  # only now, since PyTorch may bring another NVRTC
-            library.set_pdl(True)  # as our launches overlap
-            probe = rivalled(library)
-        except Exception as error:  # it loads PyTorch, its own library and a toolkit, each with its own ways to fail
-            print(f"DeepGEMM is left out: {one_line(error)}", file=sys.stderr)
+    gpu, probe = open_backend(Setup()), load_probe("gemm")
+    with Builder(gpu.card, gpu.compile) as builder:
+        built = builder.build(probe, cases)
+    try:
+        library = importlib.import_module("deep_gemm")  # only now, since PyTorch may bring another NVRTC
+        library.set_pdl(True)  # as our launches overlap
+        probe = rivalled(library)
+    except Exception as error:  # it loads PyTorch, its own library and a toolkit, each with its own ways to fail
+        print(f"DeepGEMM is left out: {one_line(error)}", file=sys.stderr)
     measured = (run_case(probe, one, gpu).case for one in built)
     store_each(measured, "gemm-beside-deepgemm", probe.description, gpu.bundle, label, db)
