@@ -31,12 +31,6 @@ struct Pipeline {
     }
   }
 
-  // By no more than a lap.
-  __device__ void leap(int count) {
-    stage += count;
-    if (stage >= stages) stage -= stages, lap ^= 1;
-  }
-
   __device__ void skip(int count) {
     lap ^= (stage + count) / stages % 2;
     stage = (stage + count) % stages;

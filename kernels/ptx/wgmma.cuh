@@ -62,9 +62,7 @@ __device__ inline void warpgroup_sync(int barrier) { asm volatile("bar.sync %0, 
 // One warpgroup signals another through a named barrier, from 1 to 15.
 __device__ inline void warpgroup_signal(int barrier) { asm volatile("bar.arrive %0, 256;" ::"r"(barrier) : "memory"); }
 
-__device__ inline void warpgroup_meet(int barrier) { asm volatile("bar.sync %0, 256;" ::"r"(barrier) : "memory"); }
-
-// The same wait, in a loop that runs once. That keeps ptxas from putting off earlier arithmetic. `site` is not
+// The loop runs once. It keeps ptxas from putting off earlier arithmetic until after the wait. `site` is not
 // negative and differs between calls, or ptxas would learn the answer at the first.
 __device__ inline void warpgroup_await(int barrier, int site) {
   asm volatile("{.reg .pred p; AGAIN: bar.sync %0, 256; setp.eq.s32 p, %0, %1; @p bra.uni AGAIN;}"

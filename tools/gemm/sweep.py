@@ -37,7 +37,7 @@ FIELDS = [
         "depth",
         "stages",
     ),
-    *("band", "pulled_in", "turns_back", "streams_weights", "prefetched", "producers"),
+    *("band", "pulled_in", "turns_back", "streams_weights", "prefetched"),
 ]
 PROBLEM = [field.name for field in dataclasses.fields(Problem)]
 COLUMNS = ["card", *PROBLEM, "cold", *FIELDS, "micros", "cublaslt_micros"]
@@ -59,7 +59,7 @@ def problems(seed: int, count: int) -> Iterator[tuple[Problem, bool]]:
 def designs_to_time(problem: Problem, target: Target, is_cold: bool) -> list[Design]:
     """Fewer for a long product. After the model's first few come the best of each family, so that its mistakes show."""
     order, count = [design for design, _ in ranked(problem, target, is_cold)], 14 if problem.flop > LONG_FLOP else 24
-    designs = dict.fromkeys([*varied(order, count * 2 // 3, 3), *varied(order, count, 1)])
+    designs = dict.fromkeys([*varied(order, count * 2 // 3, 4), *varied(order, count, 1)])
     return [with_settings(problem, target, design, is_cold) for design in designs]
 
 

@@ -33,7 +33,7 @@ struct ClusterSum {
   // True if the warp has a slice to store, which is then the first of its sums.
   template <int Count>
   __device__ bool complete(float (&sums)[Count], int split, Place place, int warp, int lane, bool is_stored) const {
-    // The producers count as arrived once they have exited.
+    // The producer counts as arrived once it has exited.
     if (STACKED && !PARTS_APART) cluster_arrive_relaxed();
     if (STACKED && (!PARTS_APART || Place::BLOCKS == 1)) cluster_wait();
     if (!STACKED || !is_stored) return is_stored;

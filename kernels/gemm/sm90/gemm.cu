@@ -15,7 +15,6 @@ using Work = WORK<SCHEDULER>;
 constexpr int RELEASES = GROUP_RELEASE ? CONSUMER_WARPS / 4 * Place::FILLERS : CONSUMER_WARPS * Place::BLOCKS;
 // With more than one stage, a step's multiplies are issued while those of the step before still run.
 constexpr int STEPS_PENDING = PIPELINED ? 1 : 0;
-constexpr bool IN_TURN = PIPELINED && CONSUMER_WARPS > 4 && TEAMS == 1 && !STACKED && !IN_PARTS;
 #include "gemm/sm90/rules.cuh"
 
 // Ping-pong: two teams of consumers take alternate items, so that one stores while the other multiplies.
@@ -50,35 +49,30 @@ __device__ inline Item settled(Item item) {
   return item;
 }
 
-// By one thread of each producer warp. They take the steps in turn, since one needs over 200 cycles for each.
-__device__ __forceinline__ void produce(Producer loader, Work work, Item item, const ScaleMaps* scale_maps, int own) {
-  const int producers = work.plan.producers;
-  loader.pipeline.stage = own;
+// By one thread. Its loop sets the pace of small tiles, and is far slower outside the uniform registers.
+__device__ __forceinline__ void produce(Producer loader, Work work, Item item, const ScaleMaps* scale_maps) {
   if constexpr (STREAMS) {
     const int end = min(item.first_step + work.plan.prefetched, item.end_step);
 #pragma unroll 1
-    for (int step = item.first_step + own; step < end; step += producers) loader.prefetch(item.row, item.b_row, step);
+    for (int step = item.first_step; step < end; ++step) loader.prefetch(item.row, item.b_row, step);
   }
   bool must_wait = !work.plan.is_independent;
   for (bool is_odd = false; item.exists(); item = work.lead(item), is_odd = !is_odd) {
     const int steps = item.end_step - item.first_step;
 #pragma unroll 1
-    for (; own < steps; own += producers) {
+    for (int i = 0; i < steps; ++i) {
       // Going back through K, a tile starts on the rows that L2 still has from the one before.
-      const int step = TURNS_BACK && is_odd ? steps - 1 - own : item.first_step + own;
+      const int step = TURNS_BACK && is_odd ? steps - 1 - i : item.first_step + i;
       loader.claim_stage();
       // As late as can be: all that comes after it adds to the time between two launches.
       if (must_wait) wait_for_previous_launch();
       loader.load(item.row, item.b_row, step);
       if (SCALED) StageScales{loader.stage(), item.row, item.column}.load(*scale_maps, step, loader.pipeline.full());
       must_wait = false;
-      loader.pipeline.leap(producers);
+      loader.pipeline.advance();
     }
-    own -= steps;
   }
-  if (Place::BLOCKS == 1 || own > 0) return;
-  if (must_wait) wait_for_previous_launch();
-  loader.pipeline.drain();
+  if constexpr (Place::BLOCKS > 1) loader.pipeline.drain();
 }
 
 __device__ __forceinline__ void consume(Producer loader, Work work, ClusterSum parts, Turns turns, const Output& c,
@@ -129,15 +123,10 @@ __device__ __forceinline__ void consume(Producer loader, Work work, ClusterSum p
     math.begin_tile();
 #pragma unroll 1
     for (int step = 0; step < reading.stages; ++step) load(step);
-    // In a block's last steps its warpgroups take turns, so that each stores while the next still multiplies.
-    const Schedule& schedule = work.scheduler.schedule;
-    const bool in_turn = IN_TURN && work.plan.last_steps && item.index + schedule.clusters >= schedule.count;
-    const int turn_at = in_turn && warp >= 4 ? steps - work.plan.last_steps : -1;
     Pipeline before = reading;
     int step = 0;
 #pragma unroll 1
     do {
-      if (IN_TURN && step == turn_at) warpgroup_meet(warp / 4);
       reading.wait_full();
       math.start(loader.stages, reading.stage, item, warp, lane, step > 0);
       math.wait<STEPS_PENDING>();
@@ -147,7 +136,6 @@ __device__ __forceinline__ void consume(Producer loader, Work work, ClusterSum p
       epilogue.resume();
     } while (++step < steps);
     if (TEAMS > 1) turns.pass(lane);
-    if (in_turn && warp < CONSUMER_WARPS - 4) warpgroup_signal(warp / 4 + 1);
     math.wait<0>();
     if (STEPS_PENDING) release(before, steps - 1);
 #if FOLDS > 1
@@ -204,7 +192,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     if (Place::BLOCKS > 1) cluster_arrive_relaxed(), cluster_wait();
   };
 
-  // The producers find their first tile while the consumers set up the barriers.
+  // The producer finds its first tile while the consumers set up the barriers.
   if (const int producer = warp - TEAMS * CONSUMER_WARPS; SPECIALISED && producer >= 0) {
     if (producer == 0 && elect_one()) {
       tma_prefetch_map(a), tma_prefetch_map(b);
@@ -216,7 +204,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     lower_register_limit<24>();
 #endif
     // With nothing after it, the compiler keeps this in uniform registers.
-    if (producer < plan.producers && elect_one()) produce(loader, work, first, scale_maps, producer);
+    if (producer == 0 && elect_one()) produce(loader, work, first, scale_maps);
   } else {
     const ClusterSum parts{spare, base + STAGING_AT};
     const Turns turns{spare, warp / CONSUMER_WARPS};

@@ -1,6 +1,6 @@
 // Work items, and the two sources that hand them to a block. Each source has this interface:
 //   first()       the block's first item
-//   lead(item)    the next one, for one thread of each producer warp, once it has issued the loads of `item`
+//   lead(item)    the next one, for the producer's one thread, once it has issued the loads of `item`
 //   follow(item)  the next one, for each whole consumer warp, once it has finished `item`
 #pragma once
 #include "gemm/scheduler.cuh"
@@ -29,9 +29,7 @@ struct Plan {
   int last_row, last_column;  // tiles that would start further out are pulled in to here, and overlap their neighbours
   int groups;
   int stage_count, stage_bytes, a_rows, loaded_bytes;  // as in `Stages`
-  int producers;       // warps; fewer than the stages, or one
   int prefetched;      // if STREAMS: the steps of weights that L2 is asked for before the wait for the last launch
-  int last_steps;      // those that the warpgroups take in turn; fewer than the stages, and no more than a tile has
   int invites_early;   // the next launch may start while this one runs, and not only as it ends
   int is_independent;  // the launch before touches nothing of this one's, and has itself waited for all before it
 };

@@ -25,7 +25,7 @@ _CONTROL_BYTES, _SWIZZLED_BYTES, _CHUNK_BYTES = 1024, 1024, WARP_ROWS * 128
 _HOPPER_SHARED_BYTES = 227 << 10
 _LONG_RING = 6  # stages; one more is worth nothing
 _DEEP_K_BYTES = 2048  # from here on, one more stage in a short ring is worth a slower store
-_MOST_PRODUCERS, _PRODUCER_REGISTERS = 4, 24
+_PRODUCER_REGISTERS = 24
 _REGISTERS_A_LANE = 512  # of one of an SM's four schedulers, which holds one warp of each warpgroup
 _REGISTERS_BESIDE_SUMS, _REGISTERS_BESIDE_WGMMA, _REGISTERS_OF_AN_ACTIVATION = 40, 26, 4
 _WIDEST_FP8_MULTIPLY, _MOST_BOX_ROWS = 176, 256
@@ -61,7 +61,7 @@ class Design:
     tile_n: int = 128
     depth: int = 1  # the pieces of K in a stage
     stages: int = MOST_STAGES  # at most; shared memory and K may allow fewer
-    producers: int = 1  # the warps that only issue the loads; with none, a consumer does
+    specialised: bool = True  # a warp of its own issues the loads
     scheduler: Scheduler = "static"
     cluster_m: int = 1  # tiles one below another, which share B
     cluster_n: int = 1  # tiles side by side, which share A
@@ -77,7 +77,6 @@ class Design:
     turns_back: bool = False  # a block's every other tile takes K backwards, and starts on rows that L2 still has
     streams_weights: bool = False  # L2 evicts B first, and so keeps A and C
     prefetched: int = 0  # if it streams: the steps of B that L2 is asked for while the launch before ends
-    last_steps: int = 0  # of a block, that its warpgroups take in turn, so that their stores overlap the math
     even_waves: bool = False  # launches no more blocks than fill the same number of waves
     math: Literal["wgmma", "mma-sync"] = "wgmma"
     # On the device: each tile row's depth, and then each tile is timed; or the rows of each group.
@@ -93,11 +92,8 @@ class Design:
             f"a cluster has at most {LARGEST_CLUSTER} blocks": self.cluster > LARGEST_CLUSTER,
             "a table is read before the wait for the previous launch, so it cannot overlap": self.overlap
             and self.table != "none",
-            "with no producer warp, a block takes one tile alone": not self.producers
+            "with no producer warp, a block takes one tile alone": not self.specialised
             and (self.scheduler != "single" or self.cluster > 1 or self.turns_back),
-            "only a fixed stride tells a block which tile is its last": self.last_steps > 0
-            and (self.scheduler != "static" or self.table != "none"),
-            "a dynamic scheduler has one producer": is_dynamic and self.producers > 1,
             "ping-pong, a sum in a cluster or a block, and a dynamic scheduler exclude each other": (
                 (self.teams > 1) + (self.stack * self.folds > 1) + is_dynamic > 1
             ),
@@ -215,7 +211,7 @@ class Design:
         if problem.is_fused:
             held += (self.row_blocks if self.swapped else ceil_div(self.tile_n, 64)) + _REGISTERS_OF_AN_ACTIVATION
         fresh = self.multiply_width(problem.dtype) // 2 if problem.dtype == "e4m3" else 0
-        fresh += 4 * fresh // self._scale_run if problem.is_scaled else 0
+        fresh += 4 * fresh // self.scale_run if problem.is_scaled else 0
         return self.row_blocks * self.tile_n // 2 + held + fresh + _REGISTERS_BESIDE_SUMS
 
     @property
@@ -236,13 +232,13 @@ class Design:
         return launches and width % 8 == 0 and self.needed_registers(problem) <= self.most_registers
 
     def moves_registers(self, problem: Problem) -> bool:
-        return self.producers > 0 and self.needed_registers(problem) > self.even_registers
+        return self.specialised and self.needed_registers(problem) > self.even_registers
 
     def threads(self, problem: Problem) -> int:
-        return 32 * (self.consumer_warps + (4 if self.moves_registers(problem) else self.producers))
+        return 32 * (self.consumer_warps + (4 if self.moves_registers(problem) else self.specialised))
 
     @property
-    def _scale_run(self) -> int:
+    def scale_run(self) -> int:
         """`Factors::RUN` in block_scales.cuh."""
         return 8 if self.swapped else math.gcd(self.multiply_width("e4m3"), SCALE_BLOCK)
 
@@ -296,7 +292,7 @@ class Design:
             return _NO_LIMIT, _NO_LIMIT
         m, n = self.sides(replace(problem, n=round_up(problem.n, ROW_ALIGNMENT // problem.output_bytes)))
         # TMA loads four tokens' scales at a time, and the weights of a warp or a run lie in one block.
-        units = ((WARP_ROWS, 4) if self.swapped else (4, self._scale_run)) if problem.is_scaled else (1, 1)
+        units = ((WARP_ROWS, 4) if self.swapped else (4, self.scale_run)) if problem.is_scaled else (1, 1)
         row, column = max(0, m - self.tile_m // self.folds), max(0, n - self.tile_n)
         return round_up(row, units[0]), round_up(column, units[1])
 
@@ -373,7 +369,7 @@ class Design:
             "DEPTH": self.depth,
             "CLUSTER_M": self.cluster_m,
             "CLUSTER_N": self.cluster_n,
-            "THREADS": 32 * (self.consumer_warps + _MOST_PRODUCERS * (self.producers > 0)),
+            "THREADS": self.threads(problem),
             "TEAMS": self.teams,
             "CONSUMER_REGISTERS": self.most_registers if self.moves_registers(problem) else 0,
             "INPUT_BYTES": ELEMENT_BYTES[dtype],
@@ -383,7 +379,7 @@ class Design:
             **_fusion(replace(problem, epilogue="none") if self.sums_in("kernel") else problem),
             "SWAPPED": self.swapped,
             "PIPELINED": self.stages > 1 and dtype != "e4m3",
-            "SPECIALISED": self.producers > 0,
+            "SPECIALISED": self.specialised,
             "SCHEDULER": "SingleScheduler" if self.stack > 1 else f"{self.scheduler.title()}Scheduler",
             "WORK": "GroupedWork" if grouped else "TiledWork",
             "IN_PARTS": self.sums_in("kernel"),
@@ -441,6 +437,5 @@ _ALLOWED: dict[str, Container[object]] = {
     "stages": range(1, MOST_STAGES + 1),
     **dict.fromkeys(("cluster_m", "cluster_n", "depth"), (1, 2, 4)),
     "teams": (1, 2),
-    "producers": range(_MOST_PRODUCERS + 1),
     **dict.fromkeys(("band", "splits"), range(1, _NO_LIMIT)),
 }

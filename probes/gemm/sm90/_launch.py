@@ -43,8 +43,7 @@ class Launch:
         self.shared, self.cluster = layout.size(self.stages), design.cluster if design.cluster > 1 else 0
         extents = *design.sides(problem), *design.last_corner(problem), groups
         ring = self.stages, layout.stage_bytes, design.a_rows(problem), design.loaded_bytes(problem)
-        last_steps = min(design.last_steps, self.stages - 1, tiling.steps)
-        settings = min(design.producers, max(1, self.stages - 1)), design.prefetched, last_steps, design.early
+        settings = design.prefetched, design.early
         self._plan = np.array((tables, [*tiling.argument, *extents, *ring, *settings], is_independent), PLAN)
 
     def arguments(self, a: Matrix, b: Matrix, c: Matrix, *, bias: int = 0) -> tuple[object, ...]:

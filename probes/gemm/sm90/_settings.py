@@ -13,12 +13,9 @@ from gpuprobe.probes.gemm.sm90._candidates import BASE, has_plain_rows, slots
 from gpuprobe.probes.gemm.sm90._design import PIECE_BYTES, Design
 
 # The most that each setting has gained. The gains are measured, but the reasons beside Design's fields are not.
-#   pulled_in 35%, parts_apart 7%, streams_weights 4%, in_pairs 3%, turns_back 2%, even_waves and a square band 1% each.
+#   pulled_in 35%, prefetched 6%, streams_weights 5%, turns_back 2%, even_waves and a square band 1% each.
 # In the kernel, a warpgroup that stores a swapped tile together gains 3% (10% at a shallow K), and 1% comes of one warp
-# in four freeing a stage in a cluster of large tiles.
-# These gain 1% at most, and can cost what follows them: prefetching weights into L2 29%, 256-byte DRAM fetches 14%,
-# passing TMA the default eviction policy 25%, storing small tiles from registers 100%, FP8 with A in registers 7%,
-# and a first lap of the ring without barriers 11%. Spacing out the stores or the warpgroups gains no more.
+# in four freeing a stage in a cluster of large tiles. docs/gemm.md lists what was tried and did not pay.
 
 _NARROWEST_BAND, _WAVES_COUNTED = 2, 32
 _KEPT_BYTES = 24 << 20  # of what many SMs read, L2 keeps about this much, since each of its halves has a copy
@@ -36,7 +33,6 @@ def with_settings(problem: Problem, target: Target, design: Design, is_cold: boo
         turns_back=exceeds_l2 and has_waves and design.splits == 1 and has_plain_rows(problem),
         # Zeros draw less power than an overlap that is multiplied twice, and a long step hides their slow filling.
         pulled_in=not design.is_large or problem.k_bytes % PIECE_BYTES > 0,
-        producers=1 if design.depth * design.tile_m * design.tile_n >= 128 * 128 * (1 + problem.is_scaled) else 2,
         streams_weights=streams,
         prefetched=design.stage_count(problem, target) // 2 * streams,
     )
@@ -61,11 +57,8 @@ def without_overlap(design: Design) -> Design:
 def _best_band(problem: Problem, target: Target, design: Design) -> int:
     """Of the bands whose waves are nearly square, the one whose waves read the fewest rows."""
     tiling = design.tiling(problem)._replace(by_columns=design.neighbours_share_a)
-    wave = (
-        design.whole_clusters(tiling, slots(design.cluster, target))
-        if design.even_waves
-        else slots(design.cluster, target)
-    )
+    room = slots(design.cluster, target)
+    wave = design.whole_clusters(tiling, room) if design.even_waves else room
     sizes = design.tile_m // design.folds * design.cluster_m, design.tile_n * design.cluster_n
     across, along = sizes[::-1] if tiling.by_columns else sizes
     square = math.sqrt(wave * along / across)

@@ -16,7 +16,7 @@ from gpuprobe.probes.gemm.sm90._settings import with_settings
 
 COSTS_FILE = Path(__file__).with_name("_costs.toml")
 LONG_FLOP = 1e11  # from here on, designs differ little and take long to time
-_SHORTLIST, _SHORTLIST_IF_LONG, _MOST_OF_A_FAMILY = 16, 10, 2
+_SHORTLIST, _SHORTLIST_IF_LONG, _MOST_OF_A_FAMILY = 16, 10, 3
 _DOUBT, _DOUBT_CYCLES = 0.06, 3500  # how far behind the first a design may be estimated and still win
 _REFINED = 24
 
@@ -43,7 +43,7 @@ def ranked(problem: Problem, target: Target, is_cold: bool) -> list[tuple[Design
         raise Unsupported("no design for this shape fits in the card's shared memory")
     best = list(dict.fromkeys(map(tile_of.__getitem__, add(list(tile_of)))))[:_REFINED]
     order = add([way for tile in best for way in ways(problem, target, tile, SHARING)])
-    add([ring for way in varied(order, _REFINED, 3) for ring in other_rings(problem, target, way)])
+    add([ring for way in varied(order, _REFINED, 4) for ring in other_rings(problem, target, way)])
     return found
 
 
@@ -51,7 +51,7 @@ def varied(designs: Iterable[Design], count: int, most_of_a_family: int) -> list
     """The first few, with no family taking all the places. The model errs alike on designs with the same mechanisms."""
     chosen, sizes = list[Design](), Counter[tuple[object, ...]]()
     for one in designs:
-        family = one.swapped, one.splits > 1 and one.summing, one.teams, one.patch_blocks, one.tile_m, one.depth
+        family = one.splits > 1 and one.summing, one.teams, min(one.patch_blocks, 4), one.tile_m
         if sizes[family] < most_of_a_family and len(chosen) < count:
             chosen.append(one)
             sizes[family] += 1

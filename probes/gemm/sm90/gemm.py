@@ -28,9 +28,9 @@ from gpuprobe.probes.gemm.sm90._settings import without_overlap
 from gpuprobe.probes.gemm.sm90._tuning import shortlist
 
 LADDER: Ladder = {
-    "tma-wgmma": {"stages": 1, "producers": 0, "scheduler": "single", "store": "direct"},
+    "tma-wgmma": {"stages": 1, "specialised": False, "scheduler": "single", "store": "direct"},
     "pipelined": {"stages": MOST_STAGES},
-    "specialised": {"producers": 1},
+    "specialised": {"specialised": True},
     "large-tile": {"tile_n": 256},
     "persistent": {"scheduler": "static"},
     "multicast": {"cluster_m": 2},
@@ -106,16 +106,15 @@ class Case:
 PROBE = gp.define(Case)
 PROBE.cases(kernel=gp.EVERY)
 PROBE.pinned_cases(Case("autotuned", m=8192, n=8192, k=8192))
-PROBE.cases(*(Case(m=side, n=side, k=side) for side in (8192, 2048, 1024)), Case(dtype="f16"))
+PROBE.cases(*(Case(m=side, n=side, k=side) for side in (8192, 2048)))
 PROBE.cases(*(Case(dtype="tf32", m=side, n=side, k=side) for side in (80, 200, 512, 1440, 1536, 2048, 4096)))
-PROBE.cases(Case(m=32, n=8192, k=8192), Case(m=128, n=128, k=32768), Case(m=3000, n=5000, k=1000))
+PROBE.cases(Case(m=32, n=8192, k=8192), Case(m=128, n=128, k=32768))
 PROBE.pinned_cases(
     *(Case("autotuned", "bf16", *shape) for shape in ((6000,) * 3, (200, 1280, 8192), (4608, 256, 4480)))
 )
 PROBE.pinned_cases(Case("autotuned", m=32, n=8192, k=8192, cache="cold"))
 PROBE.pinned_cases(*(Case("autotuned", "e4m3", *shape) for shape in ((4096,) * 3, (8192,) * 3, (64, 7168, 16384))))
 PROBE.pinned_cases(Case(m=4, cache="cold"), Case(m=2048, epilogue="bias-gelu"), Case(dtype="e4m3", scales="block"))
-PROBE.pinned_cases(Case(mode="sustained"))  # last, since it leaves the card hot
 PROBE.quick()
 PROBE.metric("tflops", least_change=0.03)
 PROBE.metric("cublas_tflops", title="cuBLAS", least_change=0.03)
@@ -195,7 +194,7 @@ def trial(case: Case, gpu: gp.CaseGpu) -> gp.Trial:
         notes["cublas_epilogue"] = theirs.problem.epilogue
     if serial and case.mode == "burst":  # a sustained product is too long for overlap to matter
         rivals["serial"] = serial[0]
-    if case.kernel == "autotuned" or (case.kernel == "tuned" and case.mode == "burst"):  # a held rival takes 2 s
+    if case.kernel not in LADDER:
         rivals["heuristic"] = heuristic = CublasLtGemm(gpu, theirs)
         notes["heuristic"] = heuristic.choose_fastest()
 

@@ -4,6 +4,7 @@ import typing
 from unittest.mock import MagicMock
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
@@ -21,10 +22,12 @@ from gpuprobe.probes.gemm._burst import fastest
 from gpuprobe.probes.gemm._matrices import Operands, Problem, normal, require_memory
 from gpuprobe.probes.gemm._tiling import divisor
 from gpuprobe.probes.gemm.sm90 import _design, _launch, _search, gemm, gemm_tail, grouped_gemm, tile_scheduling
+from gpuprobe.probes.gemm.sm90._cost_model import columns, traits
 from gpuprobe.probes.gemm.sm90._design import Design
 from gpuprobe.probes.gemm.sm90._settings import other_settings, with_settings, without_overlap
 from gpuprobe.probes.gemm.sm90._tuning import shortlist, tuned
 from tests.scripted import ScriptedGpu
+from tools.gemm import fit, sweep
 from tools.lock.libraries import stand_in_libraries
 from tools.lock.stand_in import CARDS, StandInGpu
 
@@ -89,8 +92,7 @@ def test_the_tuned_design_gives_most_sms_work(shape, sm_count):
     [
         ({"table": "groups", "overlap": True}, "before the wait"),
         ({"table": "depths", "overlap": True}, "before the wait"),
-        ({"producers": 0}, "no producer warp"),
-        ({"scheduler": "atomic", "producers": 2}, "has one producer"),
+        ({"specialised": False}, "no producer warp"),
         ({"splits": 2, "summing": "block"}, "a folded tile is"),
         ({"splits": 2, "store": "direct"}, "parts for a second kernel"),
         ({"tile_n": 100}, "tile_n cannot be 100"),
@@ -198,6 +200,45 @@ def test_the_search_finds_a_setting_that_the_rule_lacks_and_a_plain_winner_of_it
     ours, serial = _search.searched(gpu, designs, MagicMock(problem=problem))
     assert ours.design == dataclasses.replace(designs[0], pulled_in=True)
     assert (serial.design.tile_m, serial.design.overlap) == (128, False)
+
+
+@pytest.mark.parametrize(("k", "is_late"), [(512, False), (16384, True)])
+def test_a_late_launch_is_raced_only_in_a_product_long_enough_to_gain_by_it(monkeypatch, k, is_late):
+    monkeypatch.setattr(_search, "output", MagicMock())
+    monkeypatch.setattr(_search, "OurGemm", lambda gpu, design, *_: MagicMock(design=design, steps=design))
+    gpu = MagicMock(race=lambda contenders, *_: [1.0 + design.early for design in contenders])
+    ours, _ = _search.searched(gpu, [Design(overlap=True)], MagicMock(problem=Problem("bf16", 512, 512, k)))
+    assert ours.design.early != is_late
+
+
+def test_under_lasting_load_only_designs_that_multicast_are_raced():
+    problem = Problem("bf16", 4096, 4096, 4096)
+    burst, sustained = ({one.patch_blocks for one in shortlist(problem, H100, False, held)} for held in (False, True))
+    assert 1 in burst - sustained
+
+
+@pytest.mark.parametrize(
+    "problem", [Problem("bf16", 9, 64, 64), Problem("bf16", 8, 64, 72), Problem("e4m3", 8, 64, 128)]
+)
+def test_folds_are_refused_for_too_many_tokens_a_ragged_k_or_another_type(problem):
+    design = Design(64, 16, store="direct", splits=2, summing="block", swapped=True)
+    assert design.kernels(Problem("bf16", 8, 64, 64))
+    with pytest.raises(ValueError, match="folds need"):
+        design.kernels(problem)
+
+
+def test_the_sweeps_rows_are_what_the_fit_reads(tmp_path, monkeypatch):
+    problem = Problem("bf16", 8, 256, 512, "bias-gelu")
+    designs = sweep.designs_to_time(problem, H100, is_cold=False)[:3]
+    with stand_in_libraries() as libraries:
+        gpu = libraries.gpu = StandInGpu(CARDS[0])
+        gpu.poison_outputs = lambda: None
+        monkeypatch.setattr(_launch.OurGemm, "check", lambda self: None)
+        rows = list(sweep.timings(gpu, problem, False, designs))
+    monkeypatch.setattr(fit, "TIMINGS", tmp_path / "timings.csv")
+    pd.DataFrame(rows, columns=sweep.COLUMNS).to_csv(fit.TIMINGS, index=False)
+    expected = columns(traits(problem, design, H100, False) for design in designs)
+    np.testing.assert_equal(vars(fit.traits_of(fit.load())), vars(expected))
 
 
 def test_waves_are_even_and_nearly_square_and_turn_back_only_where_l2_overflows():

@@ -20,16 +20,16 @@ pytestmark = pytest.mark.gpu
 
 EDGE_SHAPES = [(1, 1, 1), (3, 5, 700), (17, 9, 333), (130, 263, 257), (2100, 2307, 200)]
 DESIGNS = [
-    Design(stages=1, producers=0, scheduler="single", store="direct"),
-    Design(producers=0, scheduler="single", store="direct"),
+    Design(stages=1, specialised=False, scheduler="single", store="direct"),
+    Design(specialised=False, scheduler="single", store="direct"),
     Design(64, 16, scheduler="atomic"),
     Design(128, 144, cluster_m=2, cluster_n=2, band=3, pulled_in=True, overlap=True),
     Design(128, 256, cluster_m=2, store="deferred", band=4, overlap=True),
-    Design(192, 96, cluster_n=2, splits=3, pulled_in=True, overlap=True, producers=3),
+    Design(192, 96, cluster_n=2, splits=3, pulled_in=True, overlap=True),
     Design(64, 48, cluster_m=4, cluster_n=2, overlap=True, early=False),
     Design(math="mma-sync"),
 ]
-EVERYDAY = {"pulled_in": True, "overlap": True, "producers": 4, "last_steps": 3}
+EVERYDAY = {"pulled_in": True, "overlap": True}
 # These leave all clipping to TMA, so N is a multiple of 8.
 PLAIN_SHAPES = [(1, 8, 600), (17, 24, 777), (130, 264, 1030), (200, 1288, 2000), (2100, 2312, 700)]
 MECHANISMS = {
@@ -188,7 +188,7 @@ def test_the_scaled_reference_agrees_with_numpy(gpu):
     [
         *({"epilogue": epilogue} for epilogue in DEFINITIONS),
         {"dtype": "e4m3", "scales": "block", "k": 1152},
-        {"kernel": "autotuned", "mode": "sustained"},
+        {"mode": "sustained"},
     ],
     ids=str,
 )

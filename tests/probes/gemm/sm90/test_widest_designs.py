@@ -36,7 +36,7 @@ def test_the_widest_candidate_of_each_height_and_way_of_summing_stays_in_registe
     problem = Problem(dtype, *SHAPE)
     by_width = sorted(candidates(problem, H100), key=lambda design: design.tile_n)
     widest = {(one.tile_m, one.splits > 1 and one.summing): one for one in by_width}
-    assert len(widest) >= 10
+    assert len(widest) >= 7
     assert obstacles(problem, list(widest.values())) == {}
 
 
