@@ -6,6 +6,7 @@
 
 // The loads leave before a tile's first step, and so have arrived by its last. To need few registers meanwhile, each
 // lane holds one pair of every 64 values, and hands it to the lanes that need it.
+// They bypass L1: an independent launch has no wait that would rid it of lines which earlier kernels left.
 template <typename Element, typename Activation>
 struct Bias {
   static_assert(sizeof(typename Element::Stored) == 2, "a word is a pair of values");
@@ -17,7 +18,7 @@ struct Bias {
 #pragma unroll
     for (int i = 0; i < WORDS; ++i) {
       const int index = (SWAPPED ? row : column) + i * APART + 2 * lane;
-      pairs[i] = c.bias && index < c.columns ? load_default(static_cast<const Words<4>*>(c.bias) + index / 2)[0] : 0;
+      pairs[i] = c.bias && index < c.columns ? load_cg(static_cast<const Words<4>*>(c.bias) + index / 2)[0] : 0;
     }
   }
 
