@@ -79,6 +79,7 @@ def goals(drawn: Draw) -> list[Goal]:
         Goal("The host's time for an eager call, F.linear's over ours", calls, over("pytorch"), worst=1 / 1.5),
         Goal("BF16 products, over the best of cuBLASLt", plain, over("cublaslt"), 1.16, 0.99),
         Goal("The same, from 10 GFLOP", long, over("cublaslt"), 1.06),
+        Goal("All the BF16 products, with our launches not overlapped", plain, over("cublaslt_serial")),
         Goal("Sustained, over the better of cuBLASLt and DeepGEMM", sustained, over("cublaslt", "deepgemm"), 1.05),
         Goal("Sustained, over cuBLASLt alone", sustained, over("cublaslt")),
         Goal("Sustained, the thriftiest rival's joules over ours", sustained, by_joules),

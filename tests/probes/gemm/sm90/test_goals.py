@@ -18,6 +18,7 @@ from tools.lock.libraries import stand_in_libraries
 from tools.lock.stand_in import CARDS, StandInGpu
 
 OF_THE_PROBE = {"vs_cublaslt": 1.12, "card_joules": 2.0, "cublas_card_joules": 2.4, "heuristic_card_joules": 2.2}
+OF_THE_PROBE["vs_cublaslt_serial"] = 1.01
 OF_DEEPGEMM = {"vs_deepgemm": 1.04, "deepgemm_card_joules": 2.1}
 BUNDLE = {
     "device": {"static": {"device_name": "card", "gpu_uuid": "1"}},
@@ -65,7 +66,7 @@ def measure(monkeypatch, tmp_path):
 def test_each_goal_is_held_against_its_strongest_rival(measure):
     assert measure() == [
         *(("0.700", "incomplete"), ("", "not measured"), ("0.700", "met")),
-        *(("1.120", "missed"), ("1.120", "met")),
+        *(("1.120", "missed"), ("1.120", "met"), ("1.010", "")),
         *(("1.040", "missed"), ("1.120", ""), ("1.050", "")),
         *(("1.120", "met"), ("1.040", "missed"), ("1.120", "")),
     ]
@@ -73,8 +74,8 @@ def test_each_goal_is_held_against_its_strongest_rival(measure):
 
 def test_no_goal_is_met_without_its_rival_or_with_a_case_that_failed(measure):
     found = measure(installed=False, fails=vars(goals.gemm_cases(DRAWN)[1][0]).__eq__)
-    assert found[0] == found[2] == found[5] == found[9] == ("", "not measured")
-    assert (found[7], found[8]) == (("1.100", ""), ("1.120", "incomplete"))
+    assert found[0] == found[2] == found[6] == found[10] == ("", "not measured")
+    assert (found[8], found[9]) == (("1.100", ""), ("1.120", "incomplete"))
 
 
 def test_a_table_that_was_cut_short_keeps_its_own_cases_and_takes_none_of_an_earlier_one(
@@ -82,7 +83,7 @@ def test_a_table_that_was_cut_short_keeps_its_own_cases_and_takes_none_of_an_ear
 ):
     measure()
     found = measure(dies=vars(goals.gemm_cases(DRAWN)[2][1]).__eq__)
-    assert (found[5], found[9]) == (("", "not measured"), ("1.040", "incomplete"))
+    assert (found[6], found[10]) == (("", "not measured"), ("1.040", "incomplete"))
     readme = page.README.read_text()
     for name in ("KEPT", "PAGE", "README"):
         monkeypatch.setattr(page, name, tmp_path / name)
