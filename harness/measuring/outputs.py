@@ -30,6 +30,7 @@ _LARGEST_ON_HOST = 1 << 20  # elements
 _WRONG_VALUES = (0, 1)
 _MOST_SAVED_BYTES = 1 << 29
 _Path = tuple[int, ...]
+Changes = Mapping[int, bool]  # by an array's id, whether the first call altered it, where that is known
 
 
 class Remembering:
@@ -92,8 +93,8 @@ class Given:
             self._were_lent, self.were_altered = True, self.were_altered or any(written)
             yield any(written)
 
-    def has_altered(self, name: str) -> bool:
-        return any(map(self._is_altered, self._named.get(name, ())))
+    def changes(self, name: str) -> Changes:
+        return {id(array): self._is_altered(array) for array in self._named.get(name, ()) if id(array) in self._copies}
 
     def close(self) -> None:
         self._copies.clear()
@@ -124,7 +125,7 @@ class Outputs:
             return f"its output holds {min(flaws)} from the first call on"
         return "its output is all zeros, on which a card can run faster" * (set(results) == {(0, 0)})
 
-    def doubt_about(self, check: Callable[[], object], answer: object, again: Step | None) -> str:
+    def doubt_about(self, check: Callable[[], object], answer: object, changes: Changes, again: Step) -> str:
         """Why the check's passing `answer` proves nothing. It is tried on a spoiled output, which is then put back.
 
         An output that may have been right all along must also be mended by `again`, which is one more call.
@@ -132,12 +133,13 @@ class Outputs:
         if not expect_yes(answer):
             return "the check's answer is no verdict: it must answer True or False, or raise"
         tried = failed = False
-        for spoil, value in itertools.product(self._spoilers(check), _WRONG_VALUES):
-            with spoil(value) as is_spoiled:
+        for (arrays, holder), value in itertools.product(self._to_spoil(check, changes), _WRONG_VALUES):
+            is_new = any(changes.values()) and {changes.get(id(array)) for array in arrays} != {False}
+            with _spoiled(arrays, holder, value) as is_spoiled:
                 tried |= is_spoiled
                 if is_spoiled and fails(check):
                     failed = True
-                    if not again or self._is_mended_by(again, check):
+                    if is_new or self._is_mended_by(again, check):
                         return ""
         if failed:
             return "a call does not mend a spoiled output, so it may have been right before: clear it in `setup`"
@@ -155,17 +157,18 @@ class Outputs:
                     _write(array, array, stack)
             return not fails(lambda: (call(), own_part(check)())[1])
 
-    def _spoilers(self, check: object) -> Iterator[Callable[[float], Any]]:
+    def _to_spoil(self, check: object, changes: Changes) -> Iterator[tuple[list[Any], Remembering | None]]:
         results = self._results()
         if self._remembering:
-            yield functools.partial(_spoiled, results, self._remembering)
+            yield results, self._remembering
         if not (isinstance(check, ResultCheck) and results):
             own = {id(array) for array in _arrays(self._steps, self._gpu).values()}
             named = list(_arrays(check.check if isinstance(check, ResultCheck) else check, self._gpu).values())
             shared = [array for array in named if id(array) in own]
-            # Whole numbers come last, since they may be addresses.
-            for array in sorted(shared if shared or results else named, key=_is_float, reverse=True)[:_MOST_TRIED]:
-                yield functools.partial(_spoiled, [array], None)
+            # What may be an input comes last, and there whole numbers, since they may be addresses.
+            arrays = shared if shared or results else named
+            arrays.sort(key=lambda array: (changes.get(id(array), True), _is_float(array)), reverse=True)
+            yield from (([array], None) for array in arrays[:_MOST_TRIED])
 
     def _results(self) -> list[Any]:
         return list(_arrays(self._remembering and self._remembering.result, self._gpu).values())

@@ -13,7 +13,7 @@ from gpuprobe.harness.measuring.case import checked, contenders_of, counted_figu
 from gpuprobe.harness.measuring.counters import Counting
 from gpuprobe.harness.measuring.figures import OURS, wall_figures
 from gpuprobe.harness.measuring.gpu_timer import GpuTimer
-from gpuprobe.harness.measuring.outputs import Given, Outputs, fails, own_part
+from gpuprobe.harness.measuring.outputs import Changes, Given, Outputs, fails, own_part
 from gpuprobe.harness.measuring.real_calls import Untraceable, blaming
 from gpuprobe.harness.measuring.sampling import HOST_CLOCK
 from gpuprobe.harness.measuring.timers import timer_for
@@ -39,6 +39,7 @@ class _UsersCase:
         self._trial, self._gpu, self._contenders = trial, gpu, contenders_of(trial)
         self._timer = timer_for(trial.timer, gpu, HOST_CLOCK)
         self._outputs: dict[str, Outputs] = {}
+        self._changes: Changes = {}
         self._doubt_about_check = ""
 
     def measured(self, params: Params, counting: Counting | None) -> Case:
@@ -65,16 +66,17 @@ class _UsersCase:
         trial, gpu = self._trial, self._gpu
         gpu.poison_outputs()
         with closing(Given({} if trial.setup else self._contenders, gpu)) as given:
+            as_given, find_outputs = partial(self._as_given, given), partial(self._find_outputs, given)
             if isinstance(self._timer, GpuTimer):
                 self._timer = dataclasses.replace(self._timer, fewest=_FEWEST_FOR_AN_INTERVAL)
                 witness = gpu.witness(self._contenders, trial.setup, self._timer.launching)
                 with suppress(Untraceable):  # as under Nsight, where a plain launch can still be timed
-                    witness.first_calls(
-                        partial(self._as_given, given),
-                        lambda: self._find_outputs((verify if given.were_altered else checked)(trial, gpu), given),
-                    )
+                    witness.first_calls(as_given, find_outputs)
                     return witness
-            self._find_outputs(verify(trial, gpu), given)
+            for name in self._contenders:
+                with as_given(name):
+                    self._call(name)
+            find_outputs()
         return None
 
     @contextmanager
@@ -82,20 +84,21 @@ class _UsersCase:
         """Our first call must pass the check without what a rival wrote."""
         with given.to(name) as were_altered:
             yield were_altered
-            check = self._trial.check
-            if were_altered and name == OURS and not self._outputs and check and fails(own_part(check)):
-                self._doubt_about_check = f"unverified: {_LEANS_ON_A_RIVAL}"
+            if name == OURS and not self._outputs and (check := self._trial.check):
+                self._changes = given.changes(OURS)
+                if were_altered and fails(own_part(check)):
+                    self._doubt_about_check = f"unverified: {_LEANS_ON_A_RIVAL}"
 
-    def _find_outputs(self, answer: object, given: Given) -> None:
+    def _find_outputs(self, given: Given) -> None:
+        answer = (verify if given.were_altered else checked)(self._trial, self._gpu)
         self._outputs = {name: Outputs(steps, self._gpu) for name, steps in self._contenders.items()}
-        if check := self._trial.check:
-            again = None if given.has_altered(OURS) else self._call_ours
-            if doubt := self._outputs[OURS].doubt_about(check, answer, again):
-                self._doubt_about_check = f"unverified: {doubt}"
+        check, again = self._trial.check, partial(self._call, OURS)
+        if check and (doubt := self._outputs[OURS].doubt_about(check, answer, self._changes, again)):
+            self._doubt_about_check = f"unverified: {doubt}"
 
-    def _call_ours(self) -> None:
+    def _call(self, name: str) -> None:
         self._gpu.synchronize()  # a step may use a stream of its own
-        for step in self._contenders[OURS]:
+        for step in self._contenders[name]:
             for each in filter(None, (self._trial.setup, step)):
                 each()
         self._gpu.synchronize()

@@ -12,7 +12,7 @@ import pytest
 from gpuprobe.api import Untimeable, WrongOutput, measure
 from gpuprobe.harness.measuring.users_case import measure_users
 from gpuprobe.harness.running.inprocess import subject
-from gpuprobe.harness.spec import Trial, equals
+from gpuprobe.harness.spec import Timer, Trial, equals
 from gpuprobe.harness.spec.resolve import resolved
 from tests.scripted import ScriptedGpu
 
@@ -230,6 +230,33 @@ def test_an_output_that_an_earlier_run_left_right_proves_nothing(xp, form, writt
     assert result.verified == (written == 4)
     assert ("may have been right before" in str(result)) == (written < 4)
     assert (x.tolist(), out.tolist()) == ([1, 2, 3, 4], [2, 4, 6, 8])
+
+
+@pytest.mark.parametrize("timer", [Timer(), Timer(host=True, deadline=0.01)], ids=["gpu", "host"])
+@pytest.mark.parametrize("other", ["scratch", "rival"])
+@pytest.mark.parametrize("written", [0, 4])
+def test_a_write_elsewhere_or_by_a_rival_does_not_vouch_for_a_stale_output(xp, timer, other, written):
+    x = xp.arange(1.0, 5)
+    out, scratch = 2 * x, 0 * x
+
+    def doubles():
+        scratch[...] = x * (other == "scratch")
+        out[:written] = 2 * x[:written]
+
+    rivals = {"rough": lambda: out.__setitem__(..., 2 * x + 1e-3)} if other == "rival" else {}
+    trial = Trial(doubles, check=lambda: bool((abs(out - 2 * x) < 0.01).all()), rivals=rivals, timer=timer)
+    assert measure_users({}, trial, ScriptedGpu()).verified == (written == 4)
+
+
+def test_a_step_that_wrote_its_output_never_meets_a_spoiled_input(xp):
+    x, place, met = xp.asarray([2.0, 3.0]), xp.asarray([7, 7]), set()
+
+    def ranks():
+        met.add(tuple(x.tolist()))
+        place[...] = x.argsort()
+
+    assert measure(ranks, check=lambda: x[place[0]] < x[place[1]]).verified
+    assert met == {(2, 3)}
 
 
 def test_a_step_in_place_is_verified_by_what_its_first_call_changed(xp):
