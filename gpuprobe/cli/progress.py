@@ -22,7 +22,7 @@ class CaseProgress:
         )
         self._bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
         self._task = self._bar.add_task("compiling", total=total)
-        self._probe_started = time.perf_counter()
+        self._started = time.perf_counter()
 
     def __enter__(self) -> "CaseProgress":
         self._bar.start()
@@ -38,10 +38,9 @@ class CaseProgress:
     def paused(self, finished: str, cases: int) -> Iterator[None]:
         """Clears the bar while what has finished is printed."""
         self._bar.live.stop()
-        task, seconds = self._bar.tasks[0], time.perf_counter() - self._probe_started
+        task, seconds = self._bar.tasks[0], time.perf_counter() - self._started
         place = f"[{task.completed:.0f}/{task.total:.0f}]"
-        note(f"{place} {finished}: {cases} cases in {seconds:.1f} s")
+        note(f"{place} {finished}: {cases} cases, after {seconds:.1f} s in all")  # runs may overlap
         yield
-        self._probe_started = time.perf_counter()
         self._bar.update(self._task, description="compiling")
         self._bar.start()
