@@ -12,7 +12,7 @@ from typing import NamedTuple
 from gpuprobe.harness.errors import Untimeable
 from gpuprobe.harness.measuring import stats
 from gpuprobe.harness.measuring.real_calls import RealCalls, Seen, Trace, blaming
-from gpuprobe.harness.measuring.sampling import Sample
+from gpuprobe.harness.measuring.sampling import Sample, averaged
 from gpuprobe.harness.measuring.traced_calls import TO_THE_GPU, TO_THE_HOST, USE_SETUP, Call, kernel_times
 from gpuprobe.harness.records import Profile, Timing
 from gpuprobe.harness.spec import Step
@@ -38,6 +38,7 @@ _DRIFT = Leeway(0.15, 1e-6)
 _FIRST_CALL = Leeway(0.2, 1e-6, 10e-6)  # it also fetches its code, and finds no address translated
 _FIRST_GRAPH_LAUNCH = Leeway(0.2, 1e-6, 200e-6)  # that also uploads the graph
 _PREPARING = Leeway(1, 0, 50e-6)
+_LOOP_OVER_CALL = Leeway(0.15, 3e-6, 30e-6)
 _WALL_OVER_GPU = Leeway(0.5, 3e-6, 30e-6)  # a stream's gaps are longer than a graph's, and the host must wake
 
 _MOST_CAPTURED_OPERATIONS = 32  # more make a model, which the trace times as well, and whose state a capture can spoil
@@ -109,7 +110,7 @@ class Witness:
             with blaming(name):
                 if self._calls.why_traced:  # a graph has been held closer than this
                     self._require_steady(name, timings[name], wholes[-1])
-                if _DRIFT.exceeded(statistics.fmean(wholes), statistics.median(wholes), 0):
+                if self._may_hold_rare_work(name, wholes, timings[name].median):
                     self._require_no_rare_work(name, 2 * len(loops) * rounds[name] * len(contenders[name]))
             waited, timed = min(whole - host for whole, host in loops), timings[name].median
             if not self._rig.each_step and _WALL_OVER_GPU.exceeded(waited, timed, self._operations(name)):
@@ -159,10 +160,20 @@ class Witness:
         if any(leeway.exceeded(*pair, self._operations(name)) for pair in pairs):
             raise Untimeable(f"its calls took {_us(seen.seconds)} at first and {_us(last)} later: {USE_SETUP}")
 
+    def _may_hold_rare_work(self, name: str, wholes: Sequence[float], timed: float) -> bool:
+        """It may have fallen into some of the plain loops, into all of them, or into the graph."""
+        mean, operations = statistics.fmean(wholes), self._operations(name)
+        return (
+            _DRIFT.exceeded(mean, min(wholes), 0)
+            or _LOOP_OVER_CALL.exceeded(mean, max(timed, self._seen(name).host_seconds), operations)
+            or (not self._calls.why_traced and _DRIFT.exceeded(timed, mean, operations))
+        )
+
     def _require_no_rare_work(self, name: str, calls: int) -> None:
-        """One plain loop was slow. If that was the step's doing and not the host's, it recurs in this many calls."""
+        """If it was the step's doing and not the host's, it recurs in this many calls."""
+        lap = len(self._calls.contenders[name]) if self._rig.each_step else 1  # its steps may differ
         with self._rig.tracing() as trace:
-            take, seconds = self._calls.traced_sampler(name, trace), list[float]()
+            take, seconds = averaged([self._calls.traced_sampler(name, trace)] * lap), list[float]()
             while calls > 0:
                 sample = take()
                 seconds.append(sample.seconds)
@@ -231,7 +242,7 @@ class Witness:
         whole, host = self._loop(steps, 1)
         if self._rig.preludes:
             return max(1, math.floor(least / (self._rig.now() - start)))
-        if whole < least:  # a short call may have met a slow allocation
+        if self._calls.seen[id(steps[0])].seconds < least:  # a short call may have met a slow allocation, or rare work
             whole, host = min((whole, host), self._loop(steps, 1))
         shorter, longer = sorted((host * len(steps), (whole - host) * len(steps)))
         return math.ceil(max(least, min(_LOOP_OVER_ITS_ENDS * shorter, _LONGEST_LOOP_SECONDS)) / longer)

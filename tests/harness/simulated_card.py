@@ -65,8 +65,8 @@ class SimulatedCard(ScriptedGpu):
         bracket = ClockBracket(lambda: None, lambda: None, lambda: self.clock_mhz)
         preludes = [step for step in (setup, launching.cold and self.cached.clear) if step]
         instruments = tracing, self._graph, bracket, self.watch, self.synchronize, self.cached.clear, None
-        rig = Rig(*instruments, lambda: self.host / 1e6, preludes, launching.batch, hold=launching.hold)
-        return Witness(RealCalls(contenders, rig))
+        manner = launching.batch, launching.each_step, launching.shuffles, launching.hold
+        return Witness(RealCalls(contenders, Rig(*instruments, lambda: self.host / 1e6, preludes, *manner)))
 
     def _graph(self, steps, seen):
         self.captured = nodes = []

@@ -11,7 +11,9 @@ from gpuprobe.api import Untimeable, measure
 from gpuprobe.harness.measuring import users_case
 from gpuprobe.harness.measuring.neighbours import Gaps
 from gpuprobe.harness.measuring.sampling import Clock
+from gpuprobe.harness.measuring.witness import Witness
 from gpuprobe.harness.running.inprocess import subject
+from gpuprobe.harness.spec import Timer, Trial
 from gpuprobe.harness.store.database import Store
 from tests.harness.simulated_card import SimulatedCard
 
@@ -185,9 +187,9 @@ def test_a_cache_may_grow_until_that_changes_the_time(card):
             measure(decode(growth))
 
 
-@pytest.mark.parametrize("period", [50, 200, 300])
+@pytest.mark.parametrize("period", [35, 41, 50, 71, 74, 155, 200, 300])
 @pytest.mark.parametrize("waits", [False, True])
-@pytest.mark.parametrize("rare", [(100, 20_000), (20_000,)], ids=["another kernel", "a longer one"])
+@pytest.mark.parametrize("rare", [(100, 20_000), (20_000,), (9000,)], ids=["another kernel", "a longer one", "less"])
 def test_rare_work_leaves_no_figure(card, rare, waits, period):
     calls = itertools.count(1)
 
@@ -205,6 +207,12 @@ def test_a_host_that_stalls_now_and_then_is_no_rare_work(card):
     calls = itertools.count(1)
     result = measure(lambda: (card.think(20_000 * (next(calls) % 200 == 0)), card.run(100)))
     assert times(result) == (100, 100)
+
+
+def test_steps_that_differ_and_are_timed_apart_are_no_rare_work(card, monkeypatch):
+    monkeypatch.setattr(Witness, "_may_hold_rare_work", lambda *_: True)
+    steps = [lambda micros=micros: card.run(micros) for micros in (2000, 2000, 8000)]
+    assert users_case.measure_users({}, Trial(steps, timer=Timer(each_step=True)), card).status == "ok"
 
 
 def test_a_clock_that_falls_under_load_is_no_drift(card):
