@@ -14,7 +14,7 @@ from typing import Literal
 
 import gpuprobe.harness.spec as gp
 from gpuprobe.probes._common.bulk_data import in_order
-from gpuprobe.probes._common.pointer_ring import CHASE, LINK, Chase
+from gpuprobe.probes._common.pointer_ring import CHASE, LINK, THREADS, UNROLL, Chase
 from gpuprobe.probes._common.wording import listed
 
 STEP_KIB, NO_PREFERENCE = 8, -1
@@ -102,7 +102,8 @@ def trial(case: Case, gpu: gp.CaseGpu) -> gp.Trial:
     shared = gpu.card.shared_per_block * case.percent // 100 if case.setting == "allocate" else 0
     # The array that L1 and shared memory divide is somewhat larger than the most shared memory.
     sizes = (STEP_KIB // 2, *range(STEP_KIB, (gpu.card.shared_per_sm >> 10) * 4 // 3, STEP_KIB))
-    chases = {kib: Chase(gpu, kib << 10, trips=17, shared=shared) for kib in sizes}
+    # The block loads its first lines in no set order. If only some were timed, those might be the ones that stayed.
+    chases = {kib: Chase(gpu, kib << 10, trips=THREADS // UNROLL + 1, shared=shared) for kib in sizes}
     granted = {"shared_kib": granted_kib(gpu)} if case.setting == "granted" else {}
 
     def check() -> None:

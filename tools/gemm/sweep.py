@@ -13,13 +13,13 @@ from gpuprobe.harness.measuring.backend import Backend
 from gpuprobe.harness.running.catalog import load_probe
 from gpuprobe.harness.running.worker.job import Setup, open_backend
 from gpuprobe.harness.spec import Target
-from gpuprobe.probes.gemm._burst import BURST
+from gpuprobe.probes.gemm._burst import BURST, LONG_FLOP
 from gpuprobe.probes.gemm._cublas_lt import NEAREST_EPILOGUE, CublasLtGemm
 from gpuprobe.probes.gemm._matrices import Problem, normal_operands, output, round_up
 from gpuprobe.probes.gemm.sm90._design import Design
 from gpuprobe.probes.gemm.sm90._launch import OurGemm
 from gpuprobe.probes.gemm.sm90._settings import with_settings
-from gpuprobe.probes.gemm.sm90._tuning import LONG_FLOP, ranked, varied
+from gpuprobe.probes.gemm.sm90._tuning import ranked, varied
 from tools.gemm.shapes import draw
 
 # The rest of a design is as in `BASE`.

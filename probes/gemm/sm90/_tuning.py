@@ -8,6 +8,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from gpuprobe.harness.spec import Target, Unsupported
+from gpuprobe.probes.gemm._burst import LONG_FLOP
 from gpuprobe.probes.gemm._matrices import Problem
 from gpuprobe.probes.gemm.sm90._candidates import ALONE, SHARING, other_rings, tiles, ways
 from gpuprobe.probes.gemm.sm90._cost_model import columns, cycles, traits
@@ -15,7 +16,6 @@ from gpuprobe.probes.gemm.sm90._design import Design
 from gpuprobe.probes.gemm.sm90._settings import with_settings
 
 COSTS_FILE = Path(__file__).with_name("_costs.toml")
-LONG_FLOP = 1e11  # from here on, designs differ little and take long to time
 _SHORTLIST, _SHORTLIST_IF_LONG, _MOST_OF_A_FAMILY = 16, 10, 3
 _DOUBT, _DOUBT_CYCLES = 0.06, 3500  # how far behind the first a design may be estimated and still win
 _REFINED = 24

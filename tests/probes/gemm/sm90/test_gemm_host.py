@@ -182,7 +182,7 @@ def test_the_fp8_tolerance_passes_cut_products_and_fails_one_lost_product():
 )
 def test_a_close_heat_is_settled_by_a_final(heat, final, winner):
     gpu = MagicMock(**{"race.side_effect": [heat, final]})
-    assert fastest(gpu, [[place] for place in range(len(heat))]) == winner
+    assert fastest(gpu, [[place] for place in range(len(heat))], 1e9) == winner
 
 
 def test_the_search_finds_a_setting_that_the_rule_lacks_and_a_plain_winner_of_its_own(monkeypatch):
