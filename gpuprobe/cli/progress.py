@@ -9,6 +9,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from gpuprobe.cli.common import note
 from gpuprobe.harness.records import Case
+from gpuprobe.reports.render.words import counted
 
 
 class CaseProgress:
@@ -40,7 +41,7 @@ class CaseProgress:
         self._bar.live.stop()
         task, seconds = self._bar.tasks[0], time.perf_counter() - self._started
         place = f"[{task.completed:.0f}/{task.total:.0f}]"
-        note(f"{place} {finished}: {cases} cases, after {seconds:.1f} s in all")  # runs may overlap
+        note(f"{place} {finished}: {counted(cases, 'case')}, after {seconds:.1f} s in all")  # runs may overlap
         yield
         self._bar.update(self._task, description="compiling")
         self._bar.start()
