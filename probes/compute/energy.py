@@ -9,8 +9,8 @@ energy over that of an idle card with a context open, so it includes all that th
 depends on the clock and voltage that the card chose. Arithmetic has its operands on the SM: random ones are normally
 distributed. A copy counts the bytes read and those written. A kernel that runs on zeros is checked on random data too.
 
-Cards of one model differ, and no case tells why. One H200 spent 61 pJ on a byte of zeros copied in DRAM, where the
-others spent 79 to 80. Compare loads on one card, and take another card's figures as good to a quarter.
+Cards of one model differ beyond L2. Some H200s spend 61 to 63 pJ on a byte of zeros copied in DRAM and others 79 to 80,
+though a byte from L2 costs them the same. Compare loads on one card, and take another's figures as good to a quarter.
 """
 
 from dataclasses import dataclass

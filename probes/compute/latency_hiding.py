@@ -170,4 +170,4 @@ def arithmetic(results: gp.Results) -> str:
         "chains a thread as with one."
     )
     amount = enough(results, "adds_per_clock", ADDS)
-    return advice + (f" It is enough if warps times chains come to {amount}." if amount else "")
+    return advice + (f" From 4 warps up, it is enough if warps times chains come to {amount}." if amount else "")

@@ -78,10 +78,8 @@ def findings(loads_needed, adds_needed, bounded_loads):
 def test_what_is_enough_follows_the_figures():
     found = findings(loads_needed=64, adds_needed=16, bounded_loads=4)
     assert "375 GB/s with one load a thread, and 3,000 with eight. Every mix tried that keeps 32 KiB" in found["loads"]
-    assert (
-        "4.0x as fast with four chains a thread as with one. It is enough if warps times chains come to 16"
-        in found["arithmetic"]
-    )
+    assert "4.0x as fast with four chains a thread as with one." in found["arithmetic"]
+    assert found["arithmetic"].endswith("warps times chains come to 16.")
     assert found["launch_bounds"].startswith("Do not ask")
     assert "from 16 to 4, so the kernel is 0.25x as fast with 4 warps" in found["launch_bounds"]
 

@@ -98,3 +98,12 @@ def test_a_saving_by_ldlu_on_the_stream_is_not_credited_to_the_buffers_last_read
     assert said.endswith(
         "2% of them then get there, against 100%. On the buffer's own last read, __ldlu saves none (100%)."
     )
+
+
+@pytest.mark.parametrize(("wide", "is_advised"), [(4400, True), (2050, False)])
+def test_wide_loads_are_advised_for_a_structure_only_if_they_mend_it(wide, is_advised):
+    def figures(case):
+        return {"gb_per_s": {4: 2000, 16: wide}[case.bytes] if case.layout == "structs" else 4200}
+
+    said = findings_of("coalescing", figures).get("wide_structures", "")
+    assert ("4,400 GB/s, against 2,000 word by word, and 4,200 from an array" in said) == bool(said) == is_advised
