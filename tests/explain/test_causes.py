@@ -8,6 +8,7 @@ from gpuprobe.harness.build.lines import code_of, lines_of
 from gpuprobe.harness.measuring.counters import witness_counters
 from gpuprobe.harness.measuring.explanation import explanation
 from gpuprobe.harness.records import Explanation, Operation, SampledInstruction, SampledKernel
+from gpuprobe.harness.running.catalog import probe_names
 from gpuprobe.harness.store.database import Store
 from gpuprobe.harness.store.locate import RECORDED
 from gpuprobe.reports.run.causes import causes
@@ -185,6 +186,10 @@ def test_advice_quotes_the_probes_that_ran_on_this_card_model(device):
     assert (
         "`smem-bank-conflict` measured 128 B/clock/SM without conflicts, and 4 with" in Cures(device)["bank-conflicts"]
     )
+
+
+def test_advice_names_only_probes_that_a_user_can_run():
+    assert {quote.probe for _, *quotes in _CURES.values() for quote in quotes} <= set(probe_names())
 
 
 def test_advice_on_another_card_model_quotes_no_figure():

@@ -8,9 +8,10 @@ from gpuprobe.harness.errors import WrongOutput
 from gpuprobe.harness.running.catalog import load_probe
 from gpuprobe.harness.spec import Timed
 from tests.probes.made_up import checked_trial, findings_of
+from tools.drafts import DRAFTS
 from tools.lock.stand_in import CARDS
 
-NAME = "fast-math"
+NAME = DRAFTS["fast-math"]
 
 
 def kernel_of(function):

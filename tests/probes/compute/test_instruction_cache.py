@@ -10,8 +10,9 @@ from gpuprobe.harness.device.vendor import planning_target
 from gpuprobe.harness.errors import WrongOutput
 from gpuprobe.harness.running.catalog import load_probe
 from tests.probes.made_up import checked_trial, findings_of
+from tools.drafts import DRAFTS
 
-NAME = "instruction-cache"
+NAME = DRAFTS["instruction-cache"]
 probe = load_probe(NAME).module
 
 

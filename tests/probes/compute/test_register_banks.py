@@ -11,9 +11,10 @@ from gpuprobe.harness.running.catalog import load_probe
 from gpuprobe.harness.store.database import Store
 from gpuprobe.harness.store.locate import RECORDED
 from tests.probes.made_up import checked_trial, findings_of
+from tools.drafts import DRAFTS
 from tools.lock.stand_in import CARDS
 
-NAME = "register-banks"
+NAME = DRAFTS["register-banks"]
 probe = load_probe(NAME).module
 
 

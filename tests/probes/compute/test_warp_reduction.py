@@ -5,8 +5,9 @@ import pytest
 
 from gpuprobe.harness.errors import WrongOutput
 from tests.probes.made_up import checked_trial, findings_of
+from tools.drafts import DRAFTS
 
-NAME = "warp-reduction"
+NAME = DRAFTS["warp-reduction"]
 
 
 def model(distances=(16, 8, 4, 2, 1), lost_trips=0):
