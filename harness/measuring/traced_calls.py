@@ -1,7 +1,9 @@
 """What each call of a step gave the card, and whether one time can stand for them all."""
 
 import bisect
+import functools
 import math
+import operator
 import statistics
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -107,15 +109,18 @@ class Call:
 
 
 def kernel_times(calls: Sequence[Call], seconds: float) -> tuple[KernelTime, ...]:
-    """Each kind's share of the median call, the longest first, of a call that takes `seconds`."""
-    counts, by_kind = Counter(one.kind for one in calls[0].work), [Counter[str]() for _ in calls]
+    """Each kind's share of a typical call, the longest first, of a call that takes `seconds`."""
+    kinds, by_kind = [Counter(one.kind for one in call.work) for call in calls], [Counter[str]() for _ in calls]
+    counts = functools.reduce(operator.or_, kinds)
+    # A median would leave out a kind that under half of the calls run.
+    typical = statistics.median if all(own.keys() == counts.keys() for own in kinds) else statistics.fmean
     for call, own in zip(calls, by_kind, strict=True):
         own[_HIDDEN] = round(call.hidden_seconds * 1e9)
         for one in call.work:
             own[one.kind] += one.end - one.start
-    scale = seconds / statistics.median(call.seconds for call in calls) / 1e9
+    scale = seconds / typical(call.seconds for call in calls) / 1e9
     times = [
-        KernelTime(demangled(kind), count, float(f"{scale * statistics.median(own[kind] for own in by_kind):.4g}"))
+        KernelTime(demangled(kind), count, float(f"{scale * typical(own[kind] for own in by_kind):.4g}"))
         for kind, count in {**counts, _HIDDEN: 1}.items()
     ]
     return tuple(sorted((one for one in times if one.seconds), key=lambda one: -one.seconds))

@@ -47,7 +47,8 @@ _EARLY_SAMPLES, _LAST_CALLS = 3, 2
 _PACED_BY_THE_HOST = {TO_THE_GPU, TO_THE_HOST}
 _LOOK_FOR_DISPLAY_SECONDS = 0.04
 _WALL_SAMPLES, _SHORTEST_LOOP_SECONDS, _LONGEST_LOOP_SECONDS = 5, 0.004, 0.1
-_LOOP_OVER_ITS_ENDS = 20
+_LOOP_OVER_ITS_ENDS, _CALLS_IN_A_LOOP = 20, 4
+_LONGER_LOOPS = _WALL_SAMPLES + 1  # so that each holds whatever recurs within all the short ones
 
 
 class Witness:
@@ -108,16 +109,17 @@ class Witness:
         for name, loops in by_name.items():
             wholes = [whole for whole, _ in loops]
             with blaming(name):
-                if self._calls.why_traced:  # a graph has been held closer than this
-                    self._require_steady(name, timings[name], wholes[-1])
+                self._require_steady(name, timings[name], wholes[-1])
                 if self._may_hold_rare_work(name, wholes, timings[name].median):
                     self._require_no_rare_work(name, 2 * len(loops) * rounds[name] * len(contenders[name]))
-            waited, timed = min(whole - host for whole, host in loops), timings[name].median
-            if not self._rig.each_step and _WALL_OVER_GPU.exceeded(waited, timed, self._operations(name)):
-                with blaming(name):
+                waited, timed = min(whole - host for whole, host in loops), timings[name].median
+                if not self._rig.each_step and _WALL_OVER_GPU.exceeded(waited, timed, self._operations(name)):
                     raise Untimeable(
                         f"the host waited {_us(waited)} a call for the GPU, but the timer saw {_us(timed)}"
                     )
+            if _DRIFT.exceeded(statistics.fmean(wholes), min(wholes), 1):
+                loops = self._with_recurring_stalls(name, wholes, rounds[name])
+                wholes = [whole for whole, _ in loops]
             wall = stats.summarise(wholes, rounds[name] * len(contenders[name]), (), timer="host")
             host = float(f"{statistics.median(host for _, host in loops):.6g}")
             profiles[name] = Profile(wall, host, kernel_times(self._seen(name).alone, timed))
@@ -150,8 +152,9 @@ class Witness:
         step, seen = self._calls.contenders[name][0], self._seen(name)
         least, _, most = self._early_seconds(name, timing)
         leeway = _DRIFT._replace(each_call=seen.alone[0].only(_PACED_BY_THE_HOST).seconds)
-        pairs, earliest = [(timing.median, most), (least, timing.median)], max(call.seconds for call in seen.alone)
-        last = timing.median
+        # A graph's own time has been held closer than this.
+        pairs = [(timing.median, most), (least, timing.median)] if self._calls.why_traced else []
+        earliest, last = max(call.seconds for call in seen.alone), timing.median
         if leeway.exceeded(wall, earliest, self._operations(name)):  # or else the card's time cannot have grown
             with self._rig.tracing() as trace:
                 last_calls = [self._clocked(step, trace) for _ in range(_LAST_CALLS)]
@@ -161,12 +164,12 @@ class Witness:
             raise Untimeable(f"its calls took {_us(seen.seconds)} at first and {_us(last)} later: {USE_SETUP}")
 
     def _may_hold_rare_work(self, name: str, wholes: Sequence[float], timed: float) -> bool:
-        """It may have fallen into some of the plain loops, into all of them, or into the graph."""
+        """It may have fallen into some of the plain loops, into all of them, or into the timed calls."""
         mean, operations = statistics.fmean(wholes), self._operations(name)
         return (
             _DRIFT.exceeded(mean, min(wholes), 0)
             or _LOOP_OVER_CALL.exceeded(mean, max(timed, self._seen(name).host_seconds), operations)
-            or (not self._calls.why_traced and _DRIFT.exceeded(timed, mean, operations))
+            or (not self._seen(name).overlaps and _DRIFT.exceeded(timed, mean, operations))
         )
 
     def _require_no_rare_work(self, name: str, calls: int) -> None:
@@ -178,9 +181,21 @@ class Witness:
                 sample = take()
                 seconds.append(sample.seconds)
                 calls -= sample.launches
-        mean, usual = statistics.fmean(seconds), statistics.median(seconds)
-        if _DRIFT.exceeded(mean, usual, self._operations(name)):
-            raise Untimeable(f"it does more work on some calls: most take {_us(usual)}, but their mean is {_us(mean)}")
+        # Of two sizes in turn, the plain median would be the mean.
+        mean, middles = statistics.fmean(seconds), (statistics.median_low(seconds), statistics.median_high(seconds))
+        if any(_DRIFT.exceeded(max(mean, one), min(mean, one), self._operations(name)) for one in middles):
+            raise Untimeable(
+                f"it does more work on some calls: they take from {_us(min(seconds))} to {_us(max(seconds))}, and "
+                f"{_us(mean)} on average. Measure each kind of call apart, or a whole cycle of them as one"
+            )
+
+    def _with_recurring_stalls(self, name: str, wholes: Sequence[float], rounds: int) -> list[tuple[float, float]]:
+        """A median drops host work that falls into few of the loops, such as logging. Longer loops each hold it.
+
+        In the long run the card works through a part of each stall, so they only bound a call's time.
+        """
+        longer = [self._loop(self._calls.contenders[name], _LONGER_LOOPS * rounds) for _ in wholes]
+        return [(min(max(short, host), whole), host) for short, (whole, host) in zip(wholes, longer, strict=True)]
 
     def _clocked(self, step: Step, trace: Trace, *before: Step) -> tuple[Call, float | None]:
         call = self._calls.alone(step, trace, *before, self._rig.bracket.before)
@@ -237,7 +252,7 @@ class Witness:
         return loops
 
     def _rounds(self, steps: Sequence[Step]) -> int:
-        """Enough for the loop's two ends, where host or card works alone, to count for little."""
+        """Enough to mix calls that differ, and to outweigh the loop's two ends, where host or card works alone."""
         start, least = self._rig.now(), _LONGEST_LOOP_SECONDS if self._rig.hold else _SHORTEST_LOOP_SECONDS
         whole, host = self._loop(steps, 1)
         if self._rig.preludes:
@@ -245,7 +260,8 @@ class Witness:
         if self._calls.seen[id(steps[0])].seconds < least:  # a short call may have met a slow allocation, or rare work
             whole, host = min((whole, host), self._loop(steps, 1))
         shorter, longer = sorted((host * len(steps), (whole - host) * len(steps)))
-        return math.ceil(max(least, min(_LOOP_OVER_ITS_ENDS * shorter, _LONGEST_LOOP_SECONDS)) / longer)
+        wanted = max(_LOOP_OVER_ITS_ENDS * shorter, _CALLS_IN_A_LOOP * longer)
+        return math.ceil(max(least, min(wanted, _LONGEST_LOOP_SECONDS)) / longer)
 
     def _loop(self, steps: Sequence[Step], rounds: int) -> tuple[float, float]:
         """Seconds a call: until the card was done, and until the host was. Preludes part the calls, untimed."""

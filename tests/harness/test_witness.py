@@ -209,6 +209,56 @@ def test_a_host_that_stalls_now_and_then_is_no_rare_work(card):
     assert times(result) == (100, 100)
 
 
+@pytest.mark.parametrize(("period", "micros"), [(200, 40_000), (150, 40_000), (50, 10_000)])
+def test_host_work_that_recurs_is_in_the_wall_time_and_the_verdict(card, period, micros):
+    calls = itertools.count(1)
+    result = measure(
+        lambda: (card.think(micros * (next(calls) % period == 0)), card.run(100)),
+        rivals={"steady": lambda: card.run(130)},
+    )
+    assert result.figures["micros"] == pytest.approx(100)
+    assert result.figures["wall_micros"] == pytest.approx(5 + micros / period, rel=0.25)
+    assert "so faster" not in str(result)
+
+
+def test_a_host_that_stalls_once_changes_no_time(card):
+    for at in range(100, 800, 50):
+        calls = itertools.count()
+        result = measure(lambda at=at, calls=calls: (card.think(40_000 * (next(calls) == at)), card.run(100)))
+        assert times(result) == (100, 100)
+
+
+@pytest.mark.parametrize("sizes", [(5000, 9000), (9000, 5000), (1500, 2800), (5000, 5000, 9000), (9000, 9000, 5000)])
+@pytest.mark.parametrize("grids_differ", [False, True])
+def test_batches_of_several_sizes_get_their_mean_or_no_figure(card, sizes, grids_differ):
+    lengths = itertools.cycle(sizes)
+    try:
+        result = measure(lambda: card.run(micros := next(lengths), blocks=micros if grids_differ else 1))
+    except Untimeable as refusal:
+        found = str(refusal)
+        assert f"from {min(sizes):,.1f} us to {max(sizes):,.1f} us" in found
+    else:
+        assert times(result) == (np.mean(sizes), np.mean(sizes))
+
+
+def test_an_optimizer_on_every_sixteenth_slow_call_leaves_no_figure(card):
+    calls = itertools.count(1)
+    with pytest.raises(Untimeable, match="more work on some calls"):
+        measure(lambda: [card.run(micros) for micros in [100] * 100 + [8000] * 5 * (next(calls) % 16 == 0)])
+
+
+def test_a_kernel_that_grows_with_one_grid_needs_a_setup_though_a_graph_can_hold_it(card):
+    calls = itertools.count()
+    with pytest.raises(Untimeable, match=r"at first and .* later.*`setup`"):
+        measure(lambda: card.run(20 + 0.03 * next(calls)))
+
+
+def test_kernels_that_take_turns_each_get_their_share(card):
+    turns = itertools.cycle([(100, "red"), (150, "black")])
+    shares = {one.name: one.seconds * 1e6 for one in measure(lambda: card.run(*next(turns))).kernels}
+    assert shares == pytest.approx({"black": 75, "red": 50}, abs=6)
+
+
 def test_steps_that_differ_and_are_timed_apart_are_no_rare_work(card, monkeypatch):
     monkeypatch.setattr(Witness, "_may_hold_rare_work", lambda *_: True)
     steps = [lambda micros=micros: card.run(micros) for micros in (2000, 2000, 8000)]
