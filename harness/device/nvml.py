@@ -141,10 +141,6 @@ class NvmlCard:
         processes = self._get_own("ComputeRunningProcesses")
         return None if processes is None else len(processes)
 
-    def is_exclusive(self) -> bool:
-        """Whether its compute mode keeps a second process out."""
-        return bool(self._get("ComputeMode"))
-
     def link_in_use(self) -> dict[str, int | None]:
         """Call it while the card works: an idle link trains down."""
         return {"pcie_generation": self._get("CurrPcieLinkGeneration"), "pcie_width": self._get("CurrPcieLinkWidth")}

@@ -21,7 +21,7 @@ from gpuprobe.harness.errors import BuildError, NoGpu, UsageError
 from gpuprobe.harness.measuring.interleaving import TURNS
 from gpuprobe.harness.records import Build, Metric, Run
 from gpuprobe.harness.running.plan import Request, plan
-from gpuprobe.harness.running.worker.ahead import JOBS, CompileAhead, Spares, WorkerSupply
+from gpuprobe.harness.running.worker.ahead import JOBS, CompileAhead, WorkerSupply
 from gpuprobe.harness.running.worker.job import Setup
 from gpuprobe.harness.running.worker.runner import BUILD_DEADLINE, Crew, OnCase, Runner, TurnCores
 
@@ -53,7 +53,7 @@ class TwoDrivers:
         links = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         self.release = link_driver(folder, links)
         _require_new_enough(self.release)
-        own, other = (WorkerSupply(stack, Spares(stack, self._setup.backend, rounds + 1, one)) for one in (None, links))
+        own, other = (WorkerSupply(stack, self._setup.backend, rounds + 1, one) for one in (None, links))
         own.take(quietly=False)  # to start beside the other
         self._other_processes = _processes_on_card(other, self._setup, self.release)
         cores, nothing = TurnCores(), CompileAhead(stack, [])

@@ -30,7 +30,6 @@ class Settings:
     changes_context: bool = False
     # With `times_host`: every case is prepared first, and then the cases take turns at being sampled, so that a slow
     # spell of the host strikes no one case alone. They must fit in memory together, and leave each other's state alone.
-    # Under `--repeat`, the turns are spread between the runs of the other probes.
     interleaved: bool = False
     # For figures that differ from one process to the next. Under `--repeat`, each run is measured in this many, and a
     # figure is their geometric mean.

@@ -206,3 +206,19 @@ def test_a_shared_worker_counts_the_cards_other_processes_afresh(monkeypatch, li
         "compute_processes": others,
         "memory_used_bytes": 1,
     }
+
+
+def test_a_run_goes_on_without_the_process_that_compiles_ahead(monkeypatch):
+    killed = []
+
+    class Doomed(Worker):
+        def __init__(self, *preparation, **options):
+            super().__init__(*preparation, **options)
+            if preparation[0].endswith("compiler_name"):
+                killed.append(self._process.kill())
+
+    monkeypatch.setattr("gpuprobe.harness.running.worker.ahead.Worker", Doomed)
+    Path("other.py").write_text(Path(MISHAPS).read_text())
+    requests = [Request(probe, [probe.axes()]) for probe in map(load_probe, (MISHAPS, "other.py"))]
+    assert [case.status for run in runner().run(requests) for case in run.cases] == ["ok", "ok"]
+    assert killed

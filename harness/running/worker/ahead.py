@@ -2,12 +2,12 @@
 
 from collections import Counter, deque
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
 from gpuprobe.harness.running.plan import Request, subject_of
-from gpuprobe.harness.running.worker.process import Worker
+from gpuprobe.harness.running.worker.process import Worker, WorkerLost
 
 # A worker takes longer to get ready than a short probe takes to run.
 _SPARE_WORKERS = 6
@@ -31,75 +31,60 @@ def sharing_groups(requests: Sequence[Request], *, with_counters: bool) -> list[
     return groups
 
 
-def repeated(requests: Sequence[Request]) -> list[bool]:
-    """Only repeats, which are for comparing, are worth further processes."""
+def processes_of(requests: Sequence[Request]) -> list[int]:
+    """How many measure each request. Only repeats, which are for comparing, are worth the time of several."""
     times = Counter(request.probe.reference for request in requests)
-    return [times[request.probe.reference] > 1 for request in requests]
+    return [request.probe.spec.processes if times[request.probe.reference] > 1 else 1 for request in requests]
 
 
-class Spares:
+class WorkerSupply:
     """Spare workers do their imports and load the driver, but make no context on the card."""
 
     def __init__(self, stack: ExitStack, backend: str, expected: int, libraries: Path | None = None) -> None:
         self._backend, self._expected, self._libraries = backend, expected, libraries
-        self._workers: deque[Worker] = deque()
+        self._spares: deque[Worker] = deque()
+        self._current: Worker | None = None
+        self.served: list[str] = []  # the probes that the current worker has measured
         stack.callback(self._stop_all)
 
     def take(self, *, quietly: bool) -> Worker:
-        if not self._workers:  # a quiet probe must wait for a new one, and several start as fast as one
-            self._top_up(max(1, min(self._expected, _SPARE_WORKERS)) if quietly else 1)
-        self._expected -= 1
-        return self._workers.popleft()
-
-    def top_up(self) -> None:
-        self._top_up(min(self._expected, _SPARE_WORKERS))
-
-    def wait_until_ready(self) -> None:
-        for worker in self._workers:
-            worker.wait_until_ready()
-
-    @property
-    def are_ready(self) -> bool:
-        return all(worker.is_idle for worker in self._workers)
-
-    def _top_up(self, count: int) -> None:
-        while len(self._workers) < count:
-            self._workers.append(Worker(f"{JOBS}:prepare", self._backend, libraries=self._libraries))
-
-    def _stop_all(self) -> None:
-        for worker in self._workers:
-            worker.stop()
-
-
-class WorkerSupply:
-    """One worker at a time, from spares that other supplies may share."""
-
-    def __init__(self, stack: ExitStack, spares: Spares) -> None:
-        self._spares = spares
-        self.current: Worker | None = None
-        self.served: list[str] = []  # the probes that the current worker has measured
-        stack.callback(self.retire)
-
-    def take(self, *, quietly: bool) -> Worker:
-        """The current worker, or a fresh one. `quietly` leaves no spare busy, for a probe that times the host."""
-        self.current = self.current or self._spares.take(quietly=quietly)
-        self._spares.wait_until_ready() if quietly else self._spares.top_up()
-        return self.current
+        """The current worker, or a fresh one. `quietly` leaves no other busy, for a probe that times the host."""
+        if not self._current:
+            if not self._spares:  # a quiet probe must wait for a new one, and several start as fast as one
+                self._top_up(max(1, min(self._expected, _SPARE_WORKERS)) if quietly else 1)
+            self._current = self._spares.popleft()
+            self._expected -= 1
+        if quietly:
+            for spare in self._spares:
+                spare.wait_until_ready()
+        else:
+            self._top_up(min(self._expected, _SPARE_WORKERS))
+        return self._current
 
     def wait_until_idle(self, deadline: float) -> None:
-        if self.current:
-            self.current.wait_until_idle(deadline)
+        if self._current:
+            self._current.wait_until_idle(deadline)
 
     def retire(self) -> None:
-        if self.current:
-            self.current.stop()
-        self.current, self.served = None, []
+        if self._current:
+            self._current.stop()
+        self._current, self.served = None, []
+
+    def _top_up(self, count: int) -> None:
+        while len(self._spares) < count:
+            self._spares.append(Worker(f"{JOBS}:prepare", self._backend, libraries=self._libraries))
+
+    def _stop_all(self) -> None:
+        self.retire()
+        for spare in self._spares:
+            spare.stop()
 
 
 class CompileAhead:
     """Fills the cache, once a worker has said what the card is.
 
     It has a process of its own: as threads of the parent, it would hold up the storing that the worker waits for.
+    If it fails, the worker that needs a kernel compiles it, and reports what is wrong.
     """
 
     def __init__(self, stack: ExitStack, requests: Sequence[Request]) -> None:
@@ -109,14 +94,11 @@ class CompileAhead:
     def start(self, bundle: Mapping[str, Any]) -> None:
         if self._worker and not self._worker.is_busy:
             self._worker.start(f"{JOBS}:fill_cache", self._wanted, bundle["device"]["static"])
-            self._worker.go_on()
-
-    @property
-    def is_idle(self) -> bool:
-        return not self._worker or self._worker.is_idle
+            with suppress(WorkerLost):
+                self._worker.go_on()
 
     def finish(self, deadline: float) -> None:
-        """What went wrong is reported by the worker that needs the kernel."""
         if self._worker:
-            self._worker.wait_until_ready()
-            self._worker.wait_until_idle(deadline)
+            with suppress(WorkerLost):
+                self._worker.wait_until_ready()
+                self._worker.wait_until_idle(deadline)

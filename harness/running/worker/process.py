@@ -86,10 +86,6 @@ class Worker:
         with suppress(ProcessLookupError):  # a crash, which `receive` reports
             os.sched_setaffinity(self._process.pid, cores)
 
-    @property
-    def is_idle(self) -> bool:
-        return (self._is_ready and not self.is_busy) or self._connection.poll()
-
     def wait_until_idle(self, deadline: float) -> None:
         """Its message is left for `receive`."""
         if self.is_busy:

@@ -20,11 +20,10 @@ from gpuprobe.harness.measuring.sampling import HOST_CLOCK
 from gpuprobe.harness.records import Case, Description, Metric, Params, Run, RunInfo, Table
 from gpuprobe.harness.running.catalog import load_probe
 from gpuprobe.harness.running.plan import Request
-from gpuprobe.harness.running.worker.ahead import JOBS, CompileAhead, Spares, WorkerSupply, repeated, sharing_groups
+from gpuprobe.harness.running.worker.ahead import JOBS, CompileAhead, WorkerSupply, processes_of, sharing_groups
 from gpuprobe.harness.running.worker.job import Coming, Outcome, Setup
 from gpuprobe.harness.running.worker.pooling import pooled
 from gpuprobe.harness.running.worker.process import Worker
-from gpuprobe.harness.running.worker.spreading import Spread, due, has_room
 from gpuprobe.harness.store.database import Store
 
 CASE_DEADLINE = 60.0
@@ -53,7 +52,6 @@ class Crew:
     ahead: CompileAhead
     cores: TurnCores = field(default_factory=TurnCores)
     twin: WorkerSupply | None = None  # those that take turns with them, under another driver
-    colleagues: Sequence[WorkerSupply] = ()  # any whose workers wait with the card open
 
 
 @dataclass(frozen=True)
@@ -69,34 +67,17 @@ class Runner:
         """One run for each request, in order."""
         cache.require_writable()
         with ExitStack() as stack:
-            with_counters, repeats = self.setup.counters is not None, repeated(requests)
-            groups = [*sharing_groups(requests, with_counters=with_counters), None]
-            processes = [one.probe.spec.processes if more else 1 for one, more in zip(requests, repeats, strict=True)]
-            spares = Spares(stack, self.setup.backend, len(set(groups)) - 1 + sum(processes) - len(processes))
+            groups = sharing_groups(requests, with_counters=self.setup.counters is not None)
+            processes = processes_of(requests)
+            workers = WorkerSupply(stack, self.setup.backend, len(set(groups)) + sum(processes) - len(processes))
             later = [one for one in requests if one.probe.name != requests[0].probe.name]
-            ahead, supplies = CompileAhead(stack, later if self.setup.build == "nvrtc" else []), list[WorkerSupply]()
-
-            def new_crew() -> Crew:
-                supplies.append(WorkerSupply(stack, spares))
-                return Crew(supplies[-1], ahead, colleagues=supplies)
-
-            def begun(place: int, crew: Crew) -> Spread:
-                request, keep_worker = requests[place], groups[place] == groups[place + 1]
-                steps = self.steps(request, crew, on_case, processes[place], keep_worker=keep_worker)
-                return Spread(steps, processes[place] * len(request.cases) * (self.setup.turns + 1), crew.workers)
-
-            crew, early, may_spread = new_crew(), dict[int, Spread](), None
-            for now, request in enumerate(requests):
+            crew = Crew(workers, CompileAhead(stack, later if self.setup.build == "nvrtc" else []))
+            for request, count, group, next_group in zip(
+                requests, processes, groups, [*groups[1:], None], strict=False
+            ):
                 if request.probe.spec.times_host:
-                    ahead.finish(BUILD_DEADLINE)
-                if may_spread and ahead.is_idle and spares.are_ready:
-                    for place in (place for place in due(requests, now) if repeats[place]):
-                        early[place] = early.get(place) or begun(place, new_crew())
-                        early[place].advance(1 / (place - now + 1), self.deadline)
-                (run,) = (early.pop(now, None) or begun(now, crew)).finish()
-                if may_spread is None:
-                    may_spread = any(repeats) and not with_counters and has_room(run.bundle)
-                yield run
+                    crew.ahead.finish(BUILD_DEADLINE)
+                yield from filter(None, self.steps(request, crew, on_case, count, keep_worker=group == next_group))
 
     def steps(
         self, request: Request, crew: Crew, on_case: OnCase, processes: int = 1, *, keep_worker: bool
@@ -107,10 +88,6 @@ class Runner:
         def start_once(bundle: dict[str, Any]) -> None:
             if not started:
                 bundle["software"] |= {"earlier_probes": list(crew.workers.served), "processes": processes}
-                dynamic = bundle["device"]["dynamic"]
-                if listed := dynamic.get("compute_processes"):
-                    own = sum(bool(one.current) for one in crew.colleagues if one is not crew.workers)
-                    dynamic["compute_processes"] = max(0, listed - own)
                 started.append(self.amend(Run(self._info(request, bundle), probe.description, bundle)))
                 self.store.start_run(started[0])
                 if in_use := in_use_by_others(started[0].bundle["device"]["dynamic"]):
