@@ -12,8 +12,11 @@ from msgspec.structs import replace
 
 from gpuprobe.harness.records import Explanation, Figure, SampledInstruction, SampledKernel
 from gpuprobe.reports.run.causes import causes
+from gpuprobe.reports.run.cures import Cures
+from gpuprobe.reports.run.diagnosis import _busiest, busy_units
 from gpuprobe.reports.run.explanation import sentences
 from tests.builders import make_case
+from tests.docs.pages import ROOT
 from tests.explain.made_up import HERE
 
 KERNELS = json.loads((HERE / "h200_kernels.json").read_text())
@@ -79,3 +82,11 @@ def test_each_kernel_of_a_call_is_judged_by_its_own_counters_for_its_share_of_th
     ]
     found, said = told(kernel("cublas_bf16", 0.85), kernel("total", 0.15))
     assert (found, "atomics (15%" in said) == ([], True)
+
+
+def test_the_readme_shows_what_these_samples_give():
+    slow, readme = kernel("channels_first"), " ".join((ROOT / "README.md").read_text().split())
+    case = replace(make_case({}), figures=slow.figures, explanation=Explanation((slow,)))
+    (cause,) = sentences(case, causes(case, Cures("NVIDIA H200")))
+    assert f"{_busiest(busy_units(case))} {cause.replace('file:', 'kernels.py:')}" in readme
+    assert f"{slow.seconds / kernel('channels_first_mended').seconds:.1f} times as fast" in readme
