@@ -41,7 +41,7 @@ class CaseProgress:
         self._bar.live.stop()
         task, seconds = self._bar.tasks[0], time.perf_counter() - self._started
         place = f"[{task.completed:.0f}/{task.total:.0f}]"
-        note(f"{place} {finished}: {counted(cases, 'case')}, after {seconds:.1f} s in all")  # runs may overlap
+        note(f"{place} {finished}: {counted(cases, 'case')}, after {seconds:.1f} s in all")
         yield
         self._bar.update(self._task, description="compiling")
         self._bar.start()

@@ -107,12 +107,12 @@ class Witness:
         rounds = {name: self._rounds(steps) for name, steps in contenders.items()}
         by_name = self._loops(rounds)
         for name, loops in by_name.items():
-            wholes = [whole for whole, _ in loops]
+            wholes, timed = [whole for whole, _ in loops], timings[name].median
             with blaming(name):
                 self._require_steady(name, timings[name], wholes[-1])
-                if self._may_hold_rare_work(name, wholes, timings[name].median):
+                if self._may_hold_rare_work(name, wholes, timed):
                     self._require_no_rare_work(name, 2 * len(loops) * rounds[name] * len(contenders[name]))
-                waited, timed = min(whole - host for whole, host in loops), timings[name].median
+                waited = min(whole - host for whole, host in loops)
                 if not self._rig.each_step and _WALL_OVER_GPU.exceeded(waited, timed, self._operations(name)):
                     raise Untimeable(
                         f"the host waited {_us(waited)} a call for the GPU, but the timer saw {_us(timed)}"
