@@ -2,12 +2,13 @@
 
 import dataclasses
 
+import msgspec
 import pytest
 
 from gpuprobe.harness.build.builder import Builder
 from gpuprobe.harness.device.vendor import planning_target
 from gpuprobe.harness.errors import BuildError
-from gpuprobe.harness.records import axis_text
+from gpuprobe.harness.records import Run, axis_text
 from gpuprobe.harness.running.catalog import load_probe
 from gpuprobe.harness.running.plan import plan
 from gpuprobe.harness.spec import grid
@@ -57,3 +58,14 @@ def test_each_gives_figures_on_the_stand_in_card(name):
         figures = {fact.removeprefix("figure ") for fact in facts if fact.startswith("figure ")}
         assert figures, axes
         assert figures <= {metric.name for metric in probe.spec.metrics}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("name", "values"), [(name, values) for name in UNRECORDED for values in UNRECORDED[name]])
+def test_each_passes_its_checks_on_hopper(cli, gpu, name, values):
+    if gpu.card.arch != "sm_90a":
+        pytest.skip("needs sm_90a")
+    code, out, err = cli("run", name, *(f"--set={one}" for one in settings_for(name, values)), "--format", "json")
+    assert code == 0, err
+    (done,) = msgspec.json.decode(out, type=list[Run])
+    assert [(case.params, case.reason) for case in done.cases if case.status != "ok" or not case.verified] == []
