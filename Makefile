@@ -76,6 +76,7 @@ recorded: $(call needs,base)
 	@$(PYTHON) -m tools.recorded $(DB)
 	@$(GPUPROBE) report --out docs/measured --db gpuprobe/recorded.db
 	@$(PYTHON) -m tools.drivers
+	@$(PYTHON) -m tools.gemm page
 
 # Yours, and ignored by git. It starts as a copy of the recorded runs.
 results.db:

@@ -1,5 +1,5 @@
 """The half of `gpuprobe.torch` that needs no PyTorch: a design for each range of tokens, and launches that are packed
-once and then only given new addresses. Never run on a card."""
+once and then only given new addresses."""
 
 import functools
 import warnings
@@ -11,6 +11,7 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuprobe._siblings import Footprint, capturing
 from gpuprobe.harness.build.compile import compile_cubin
 from gpuprobe.harness.build.cubin import kernel_code
 from gpuprobe.harness.build.source import unit_of
@@ -32,6 +33,8 @@ from gpuprobe.probes.gemm.sm90._tuning import ranked
 ALIGNMENT, BIAS_ALIGNMENT = ROW_ALIGNMENT, 4  # bytes
 _MAP_ALIGNMENT = 64
 _OVERLAP_IN_GRAPHS = 12030  # the CUDA level from which a graph keeps a programmatic dependent launch
+_DRAM_BYTES_A_CYCLE = 18  # an SM's share, on an H200
+_FEW_TOKENS = 128
 
 
 def token_range(count: int) -> range:
@@ -42,16 +45,22 @@ def token_range(count: int) -> range:
 
 
 def design_for(problem: Problem, target: Target) -> Design:
-    """The first by the rule for the range's largest count, of those that need no workspace and fit all its counts."""
+    """The first by the rule for the range's largest count, of those that need no workspace and fit all its counts.
+
+    The rule is for launches that follow our own. Behind another kernel nothing hides the wait for the first stage, and
+    a prefetch only delays it. With few tokens, weights that L2 evicts first spare what the other kernels read.
+    """
     counts = token_range(problem.m)
     largest = replace(problem, m=counts[-1])
-    for design, _ in ranked(largest, target, is_cold=True):
+    estimates = ranked(largest, target, is_cold=True)
+    estimates.sort(key=lambda pair: pair[1] + pair[0].layout(largest).stage_bytes / _DRAM_BYTES_A_CYCLE)
+    for design in (with_settings(largest, target, one, is_cold=True) for one, _ in estimates):
         # A stage grows with the tokens, 8 at a time, until they fill a tile.
         sizes = (replace(problem, m=count) for count in counts[: design.tile_m : SWIZZLE_ROWS])
-        needs_workspace = design.sums_in("kernel") or design.sums_in("stream")
-        if not needs_workspace and all(design.stage_count(one, target) > 1 for one in sizes):
+        fits = not design.sums_in("kernel") and all(design.stage_count(one, target) > 1 for one in sizes)
+        if fits and (design.streams_weights or largest.m > _FEW_TOKENS):
             # Which tiles would take K backwards depends on how many clusters fit, and cards of a model differ in that.
-            return replace(with_settings(largest, target, design, is_cold=True), turns_back=False)
+            return replace(design, turns_back=False, prefetched=0)
     raise Unsupported(f"no design suits {problem}")
 
 
@@ -151,7 +160,7 @@ class LinearLaunch:
     """The probe's launch, for one thread. A call copies its arguments, so the next may change them at once."""
 
     def __init__(self, built: _Built, problem: Problem, x: Rows, weight: Rows) -> None:
-        from cuda.bindings import driver  # `cu` would add a microsecond to each of a launch's five calls
+        from cuda.bindings import driver  # `cu` would add a microsecond to each of a launch's six calls
 
         design, device, m, n, k = built.design, built.device, problem.m, problem.n, problem.k
         launch = Launch(design, problem, device.card, built.resident)
@@ -165,11 +174,14 @@ class LinearLaunch:
         assert design.output_maps == 1
         self._x_map, self._weight_map, self._out_map = (cu.CUtensorMap(_ptr=at) for at in (*inputs, output))
         self._out_at, self._bias_at = (self._values[2][name].reshape(-1).data for name in ("data", "tail"))
+        self._is_independent = self._values[3]["is_independent"]
+        self._bytes = [length * x.itemsize for length in (m * x.pitch, n * weight.pitch, n, m * n)]
         overlap = design.overlap and device.can_overlap
         self._config = launch_config(
             launch.blocks, launch.threads, shared=launch.shared, cluster=launch.cluster, overlap=overlap
         )
         self._driver, self._context = driver, int(device.context)
+        self._capturing = driver.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_ACTIVE
         self._arguments = self._config, cu.CUfunction(built.function), self._pointers.ctypes.data, 0
 
     def __call__(self, x: int, weight: int, bias: int, out: int, stream: int) -> None:
@@ -180,17 +192,33 @@ class LinearLaunch:
             cu.cuCtxPushCurrent(self._context)
         try:
             point = driver.cuTensorMapReplaceAddress
-            status = point(self._x_map, x)[0] or point(self._weight_map, weight)[0] or point(self._out_map, out)[0]
+            _check(point(self._x_map, x)[0] or point(self._weight_map, weight)[0] or point(self._out_map, out)[0])
             self._out_at[0], self._bias_at[0], self._config.hStream = out, bias, stream
-            if status := status or driver.cuLaunchKernelEx(*self._arguments)[0]:
-                raise CudaError(f"gpuprobe.torch could not launch its kernel: {status.name}")
+            if driver.cuStreamIsCapturing(stream)[1] == self._capturing:
+                self._capture(stream, x, weight, bias, out)
+            else:
+                _check(driver.cuLaunchKernelEx(*self._arguments)[0])
         finally:
             if is_visiting:
                 cu.cuCtxPopCurrent()
 
+    def _capture(self, stream: int, *addresses: int) -> None:
+        *read, written = (range(at, at + size) for at, size in zip(addresses, self._bytes, strict=True))
+        with capturing(stream, Footprint(tuple(read), written)) as is_independent:
+            self._is_independent[...] = is_independent
+            try:
+                _check(self._driver.cuLaunchKernelEx(*self._arguments)[0])
+            finally:
+                self._is_independent[...] = False
+
+
+def _check(status: Any) -> None:
+    if status:
+        raise CudaError(f"gpuprobe.torch could not launch its kernel: {status.name}")
+
 
 def _aligned(value: NDArray[Any]) -> NDArray[Any]:
-    room = np.empty(value.nbytes + _MAP_ALIGNMENT, np.uint8)
+    room = np.zeros(value.nbytes + _MAP_ALIGNMENT, np.uint8)
     copy: NDArray[Any] = np.ndarray(value.shape, value.dtype, room, -room.ctypes.data % _MAP_ALIGNMENT)
     copy[...] = value
     return copy

@@ -1,4 +1,4 @@
-"""The Hopper GEMM as a PyTorch op, for inference in bf16 and fp16. It has never run on a card.
+"""The Hopper GEMM as a PyTorch op, for inference in bf16 and fp16.
 
 This is the one module that imports PyTorch, which must be 2.8 or later.
 """
@@ -19,8 +19,7 @@ from gpuprobe.probes.gemm._matrices import Dtype, Epilogue, Problem
 __all__ = ["Linear", "linear", "swap_linears"]
 
 _Activation = Literal["gelu", "gelu_tanh", "silu"] | None
-# Fused even with no bias. Only then do all warps wait for the kernel before; otherwise those that multiply wait for
-# their first stage, and trap after five seconds, which a collective may well spend waiting for its peers.
+# A layer with no bias takes the same kernel as one that has.
 _EPILOGUES: dict[_Activation, Epilogue] = {
     None: "bias",
     "gelu": "bias-gelu",
@@ -33,7 +32,7 @@ _MOST_LAUNCHES = 4096
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, activation: _Activation = None) -> Tensor:
-    """`F.linear` and then the activation ("gelu", "gelu_tanh" or "silu"), in one kernel. Never run on a card.
+    """`F.linear` and then the activation ("gelu", "gelu_tanh" or "silu"), in one kernel.
 
     What the kernel cannot do goes to PyTorch: other cards, types and layouts, autocast, and gradients.
     """
@@ -53,7 +52,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, activation: _A
 
 
 class Linear(torch.nn.Linear):  # type: ignore[misc]  # PyTorch is not installed where types are checked
-    """`nn.Linear`, computed by `linear`. Never run on a card."""
+    """`nn.Linear`, computed by `linear`."""
 
     def forward(self, input: Tensor) -> Tensor:
         """Calls `linear` with the layer's weight and bias."""
@@ -61,7 +60,7 @@ class Linear(torch.nn.Linear):  # type: ignore[misc]  # PyTorch is not installed
 
 
 def swap_linears(model: torch.nn.Module) -> int:
-    """Turns each `nn.Linear` of the model into a `Linear`, in place, and returns how many. Never run on a card.
+    """Turns each `nn.Linear` of the model into a `Linear`, in place, and returns how many.
 
     A layer stays the same object, with its parameters and hooks. Subclasses, and layers whose `forward` was replaced,
     are left alone.

@@ -77,7 +77,7 @@ class Plot(Record, frozen=True):
     y: str  # the metric that is plotted
     series: tuple[str, ...] = ()  # the axes that get a line or a bar colour for each combination of their values
     where: Where = {}  # only the cases that match are drawn
-    kind: Literal["line", "bar", "chip"] = "line"  # lines, bars, or the SMs in a draft probe's note `map`
+    kind: Literal["line", "bar", "chip"] = "line"  # lines, bars, or the SMs in the note `map`, as `chip-map` gives it
     log_x: bool = False  # whether the horizontal scale is logarithmic
     log_y: bool = False  # whether the vertical scale is logarithmic
     baseline: str = ""  # a second metric in the same unit, drawn for comparison

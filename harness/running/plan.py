@@ -56,7 +56,7 @@ def _place_in_a_round(probe: LoadedProbe) -> tuple[object, ...]:
     """Those that can share a worker go first, by subject. Those that wait for a quiet host go late in theirs.
 
     Seconds after a sustained load, an H200 has drawn up to a fifth more, with L2 and the tensor cores 2 to 3% slower.
-    So the two probes that can hold one come late, and only figures that it hardly moves lie between them.
+    So the two probes that hold one come late, and only figures that it hardly moves lie between them.
     """
     spec, subject, is_sustained = probe.spec, _SUBJECTS.index(subject_of(probe)), probe.name in _SUSTAINED
     return spec.interleaved, spec.changes_context, subject, is_sustained, spec.times_host, probe.module.__name__

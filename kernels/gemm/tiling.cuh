@@ -22,14 +22,20 @@ struct Tiling {
   __device__ int count() const { return split_patches.value * splits.value; }
 
   __device__ Patch patch(unsigned index) const {
-    const unsigned split = split_patches.divide(index), place = index - split * split_patches.value;
+    const unsigned split = split_patches.divide(index);
+    Patch found = whole_patch(index - split * split_patches.value);
+    found.split = split, found.first_step = splits.divide(steps * split);
+    found.end_step = splits.divide(steps * (split + 1));
+    return found;
+  }
+
+  __device__ Patch whole_patch(unsigned place) const {
     const unsigned band = band_patches.divide(place), within = place - band * band_patches.value;
     const bool whole = (band + 1) * band_lines.value <= lines;
     const unsigned walked = whole ? band_lines.divide(within) : last_band_lines.divide(within);
     const int line = band * band_lines.value + within - walked * (whole ? band_lines.value : last_band_lines.value);
     // Every other band runs backwards, and so starts on operands that are still cached.
     const int along = band_lines.value > 1 && band % 2 ? line_length - 1 - walked : walked;
-    return {by_columns ? along : line, by_columns ? line : along, int(split), int(splits.divide(steps * split)),
-            int(splits.divide(steps * (split + 1)))};
+    return {by_columns ? along : line, by_columns ? line : along, 0, 0, steps};
   }
 };

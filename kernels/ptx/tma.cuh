@@ -19,6 +19,15 @@ __device__ inline void tma_load_2d(unsigned destination, const TensorMap& map, i
       : "memory");
 }
 
+// From a map of three dimensions, at the start of its rows.
+__device__ inline void tma_load_3d(unsigned destination, const TensorMap& map, int y, int z, unsigned barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cta.global.mbarrier::complete_tx::bytes [%0], [%1, {0, %2, %3}], [%4];" ::"r"(
+          destination),
+      "l"(&map), "r"(y), "r"(z), "r"(barrier)
+      : "memory");
+}
+
 // Each block whose rank is a set bit of `blocks` gets the box, and the credit, at these same addresses.
 __device__ inline void tma_multicast_2d(unsigned destination, const TensorMap& map, int x, int y, unsigned barrier,
                                         unsigned short blocks) {
@@ -29,13 +38,22 @@ __device__ inline void tma_multicast_2d(unsigned destination, const TensorMap& m
       : "memory");
 }
 
-// The same two, with a policy from eviction_policy.cuh.
+// The same three, with a policy from eviction_policy.cuh.
 __device__ inline void tma_load_2d(unsigned destination, const TensorMap& map, int x, int y, unsigned barrier,
                                    unsigned long long policy) {
   asm volatile(
       "cp.async.bulk.tensor.2d.shared::cta.global.mbarrier::complete_tx::bytes.L2::cache_hint"
       " [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(destination),
       "l"(&map), "r"(x), "r"(y), "r"(barrier), "l"(policy)
+      : "memory");
+}
+
+__device__ inline void tma_load_3d(unsigned destination, const TensorMap& map, int y, int z, unsigned barrier,
+                                   unsigned long long policy) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cta.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+      " [%0], [%1, {0, %2, %3}], [%4], %5;" ::"r"(destination),
+      "l"(&map), "r"(y), "r"(z), "r"(barrier), "l"(policy)
       : "memory");
 }
 
@@ -46,6 +64,17 @@ __device__ inline void tma_multicast_2d(unsigned destination, const TensorMap& m
       " [%0], [%1, {%2, %3}], [%4], %5, %6;" ::"r"(destination),
       "l"(&map), "r"(x), "r"(y), "r"(barrier), "h"(blocks), "l"(policy)
       : "memory");
+}
+
+// These bring a box into L2 alone.
+__device__ inline void tma_prefetch_2d(const TensorMap& map, int x, int y, unsigned long long policy) {
+  asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global.L2::cache_hint [%0, {%1, %2}], %3;" ::"l"(&map), "r"(x),
+               "r"(y), "l"(policy));
+}
+
+__device__ inline void tma_prefetch_3d(const TensorMap& map, int y, int z, unsigned long long policy) {
+  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global.L2::cache_hint [%0, {0, %1, %2}], %3;" ::"l"(&map), "r"(y),
+               "r"(z), "l"(policy));
 }
 
 // What lies outside the tensor is not written, except that a row is always written to the end of its last 16 bytes.

@@ -38,6 +38,7 @@ class Case:
 
 PROBE = gp.define(Case, times_host=True)  # compiling in the background would leave the card idle between samples
 PROBE.cases(data=gp.EVERY, load=("ffma", "mma-sync", "wgmma", "l2-read", "dram-copy"))
+PROBE.cases(load="dram-read")
 PROBE.quick(Case())
 PROBE.metric("watts", least_change=0.05)
 PROBE.metric("idle_watts", least_change=0.1)
@@ -93,11 +94,11 @@ def arithmetic(results: gp.Results) -> str:
 
 @PROBE.finding
 def movement(results: gp.Results) -> str:
-    dram, l2 = results.each("pj_per_byte", load=("dram-copy", "l2-read"), data="random")
+    dram = results.value("pj_per_byte", load="dram-copy", data="random")
     flop = results.value("pj_per_flop", load="ffma", data="random")
     return (
         f"On random data, each byte that a copy in DRAM reads or writes costs {dram:.0f} pJ, as much as "
-        f"{dram / flop:.0f} fp32 FLOP. One read from L2 costs {l2:.0f} pJ. Another card of this model can differ."
+        f"{dram / flop:.0f} fp32 FLOP. Another card of this model can differ."
     )
 
 

@@ -6,7 +6,7 @@ chains of 2048. `latency` is one warp, counted in cycles. A packed instruction c
 and a fused multiply-add as two.
 
 Every operand is a register, and an FMA reads three (two in fp64), but for `fma-constant`. So what more chains gain
-holds for this loop alone: `--set op=fma-constant` shows how it depends on the operands.
+holds for this loop alone: `register-banks` shows how it depends on the operands.
 """
 
 import functools
@@ -57,6 +57,7 @@ FMA: gp.Where = {"op": "fma", "launch": "saturating"}
 PROBE = gp.define(Case)
 PROBE.cases(variant=gp.EVERY, op=("fma", "add", "mul"))
 PROBE.cases(variant=gp.EVERY, chains=(1, 2, 4, 16))
+PROBE.cases(op="fma-constant", variant=tuple(LITERALS), chains=1)
 PROBE.cases(variant=gp.EVERY, chains=4, launch="wiki")
 PROBE.cases(variant=gp.EVERY, chains=1, launch="latency")
 PROBE.quick(variant=("f32", "f16x2"))
@@ -165,8 +166,7 @@ def chains_needed(results: gp.Results) -> str:
     second = "" if second_helps else " Two are no faster than one, so latency is not the limit."
     return (
         f"With 32 warps an SM and three register operands, packed fp16 FMA runs at {one / best:.0%} of its best rate "
-        f"with one chain a thread, and within 2% of it with {enough}.{second} Other operands may need fewer, so time "
-        "your own loop before you add chains."
+        f"with one chain a thread, and within 2% of it with {enough}.{second}"
     )
 
 

@@ -8,9 +8,9 @@ With more addresses it grows to 1024 threads an SM and 64 adds each, so that the
 The fan-in kernel is so short that its time is mostly the launch, so its rate is a lower bound.
 
 With a few hundred addresses the rate moves by 20% from one place in memory to another, and with a few thousand still by
-5%. A sample is therefore the mean over 64 places with 64 or 256 addresses, and over 16 with 1,024 or 4,096. Scalar fp16
-and bf16 use one place: their compare-and-swap loops are too slow to repeat, so their rates can be 10% off that of a
-typical place.
+5%. A sample is therefore the mean over 64 places with 64 or 256 addresses, and over 16 with 1,024 or 4,096 and in the
+fan-in. Direct adds of scalar fp16 and bf16 use one place: their compare-and-swap loops are too slow to repeat, so their
+rates can be 10% off that of a typical place.
 
 Rounding depends on the order of the additions, so the timed totals are held only to a statistical bound. The same
 kernel is also run on sparse ones, whose totals are exact in any order and must match.
@@ -28,6 +28,7 @@ from gpuprobe.probes._common.number_formats import PRECISION, decode, encode
 
 THREADS, MOST_BLOCKS_PER_SM, MOST_ROUNDS, SPACING = 128, 8, 64, 128
 PLACES = {64: 64, 256: 64, 1024: 16, 4096: 16}  # by addresses
+FAN_IN_PLACES = 16
 # Not ATOMS: the packed intrinsics carry a path for shared memory, which a global address never takes.
 ATOMICS = "ATOM.*|ATOMG*|RED.*|REDG*"
 EXACT_COUNT = 2 ** PRECISION["bf16"]  # every format counts this far without rounding
@@ -61,13 +62,14 @@ class Case:
     @property
     def places(self) -> int:
         """How many copies of the totals take turns. At 256 addresses they fill 2 MiB, a whole page."""
+        if self.method == "fan-in":
+            return FAN_IN_PLACES
         return 1 if self.variant in ("f16", "bf16") else PLACES.get(self.addresses, 1)
 
     @property
     def shuffles(self) -> int:
         """A sample of many places, or of a contended compare-and-swap loop, is already long."""
-        is_slow = self.method == "direct" and self.variant in ("f16", "bf16")
-        return 1 if is_slow or self.places > 1 else 8
+        return 1 if self.variant in ("f16", "bf16") or self.places > 1 else 8
 
     @property
     def total_format(self) -> str:

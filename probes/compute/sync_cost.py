@@ -28,7 +28,7 @@ UNROLL, ROLL_CALLS, MOST_WARPS = 16, 2, 32
 WARPS = (1, 4, 8, 16, 32)
 IN_BLOCK = ("block", "named", "mbarrier", "mbarrier-per-warp")
 CLUSTER, GRID = ("cluster", "cluster-relaxed", "cluster-shared", "cluster-anywhere"), ("grid", "next-kernel")
-BETWEEN = CLUSTER + GRID
+BETWEEN = CLUSTER[:2] + GRID
 FENCES = ("fence-block", "fence-acq-rel", "fence-gpu", "fence-system")
 # What one barrier or fence holds.
 OPCODES = {
@@ -87,6 +87,7 @@ class Case:
 PROBE = gp.define(Case, revision=2)
 PROBE.cases(sync=IN_BLOCK, warps=WARPS)
 PROBE.cases(sync=("cluster", "cluster-relaxed"), blocks=(2, 4, 8, 16))
+PROBE.cases(sync=("cluster-shared", "cluster-anywhere"), blocks=2)
 PROBE.cases(sync=GRID, blocks=(2, 16, 64, 128))
 PROBE.cases(sync=FENCES, warps=(1, 8, 32))
 PROBE.quick(Case("block"), Case("grid", blocks=2))
@@ -95,6 +96,7 @@ PROBE.metric("best_place_cycles", least_change=0.05)
 PROBE.metric("worst_place_cycles", least_change=0.05)
 PROBE.table("Barriers within a block", rows="warps", columns="sync", where={"sync": IN_BLOCK})
 PROBE.table("Barriers between blocks of 8 warps", rows="blocks", columns="sync", show="cycles", where={"sync": BETWEEN})
+PROBE.table("Other cluster barriers", rows="sync", where={"sync": CLUSTER[2:]})
 PROBE.table("A store and a fence", rows="sync", columns="warps", where={"sync": FENCES}, lead="empties_l1")
 PROBE.plot("Barriers within a block", x="warps", series="sync", where={"sync": IN_BLOCK}, log_x=True)
 PROBE.plot("Barriers between blocks", x="blocks", series="sync", where={"sync": BETWEEN}, log_x=True)

@@ -93,7 +93,7 @@ class CublasLtGemm(CublasRival):
         contenders = [self.steps_of(one) for one in self.heuristics()]
         if not contenders:
             return "its own choice"
-        winner = fastest(self._gpu, contenders)
+        winner = fastest(self._gpu, contenders, self._operands.problem.flop)
         self.steps = contenders[winner]
         return f"{winner + 1} of {len(contenders)}"
 

@@ -15,7 +15,7 @@ from gpuprobe.probes._common.number_formats import PRECISION, encode
 from gpuprobe.probes._common.tensor_map import ROW_ALIGNMENT
 
 Dtype = Literal["bf16", "f16", "tf32", "e4m3"]
-# What is done to the FP32 sums before they are stored. All but the first have never run on a card.
+# What is done to the FP32 sums before they are stored.
 Epilogue = Literal["none", "bias", "bias-gelu", "bias-gelu-tanh", "bias-silu"]
 ELEMENT_BYTES = {"bf16": 2, "f16": 2, "tf32": 4, "e4m3": 1}
 # The types of kernels/gemm/elements.cuh, in the order of verify.cu's formats.
@@ -60,7 +60,7 @@ class Problem:
     n: int
     k: int
     epilogue: Epilogue = "none"
-    is_scaled: bool = False  # A has a scale for each 1 x 128, and B for each 128 x 128; never run on a card
+    is_scaled: bool = False  # A has a scale for each 1 x 128, and B for each 128 x 128
 
     def __post_init__(self) -> None:
         if self.is_fused and self.element_bytes != 2:

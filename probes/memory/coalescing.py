@@ -60,6 +60,8 @@ PROBE.cases(level=LEVELS, offset=OFFSETS)
 PROBE.cases(level=LEVELS, bytes=(8, 16), stride=(1, 2, 4, 8, 16))
 PROBE.cases(level=LEVELS, bytes=(8, 16), offset=1)
 PROBE.cases(hint="default", offset=OFFSETS)
+PROBE.cases(layout=("structs", "arrays"), hint="default", stride=(4, 16))
+PROBE.cases(layout="structs", hint="default", bytes=16, stride=4)
 PROBE.quick(stride=(1, 8))
 PROBE.metric("gb_per_s", title="useful", least_change=0.02)
 PROBE.metric("sector_gb_per_s", title="sectors", better="")
@@ -68,6 +70,7 @@ PROBE.metric("dram_read_share", unit="", title="DRAM's bytes over useful ones", 
 PROBE.table("4-byte loads by stride", rows="stride", columns="level", show="gb_per_s", where=STRIDED | {"bytes": 4})
 PROBE.table("Width and stride", rows=("bytes", "stride"), columns="level", where=STRIDED, lead="sectors")
 PROBE.table("Misalignment", rows=("hint", "bytes", "offset"), columns="level", where={"stride": 1}, lead="sectors")
+PROBE.table("Whole structures", rows=("bytes", "stride"), columns="layout", where={"layout": ("structs", "arrays")})
 for level in ("dram", "l2"):
     source, only = f"from {level.upper()}", {"level": level}
     PROBE.plot(f"Useful rate by stride, {source}", x="stride", series="bytes", where=STRIDED | only, log_x=True)

@@ -60,6 +60,7 @@ class Case:
 
 PROBE = gp.define(Case)
 PROBE.cases(regime=(*THROUGHPUT, *READ_BACK, "own-read"), hint=gp.EVERY)
+PROBE.cases(regime=SCRATCH)
 PROBE.quick(regime=("l2", "dram"))
 PROBE.metric("gb_per_s", least_change=0.02)
 PROBE.metric("read_gb_per_s", least_change=0.1)
@@ -74,8 +75,9 @@ PROBE.table(
     rows="hint",
     columns="regime",
     show=("read_gb_per_s", "round_us"),
-    where={"regime": READ_BACK + SCRATCH},
+    where={"regime": READ_BACK},
 )
+PROBE.table("A scratch buffer beside a stream", rows="regime", show="round_us", where={"regime": SCRATCH})
 PROBE.table("Latency of a stored line", rows="hint", where={"regime": "own-read"})
 PROBE.table("Hardware counters", rows=("regime", "hint"), show=("dram_write_share", *READS), where=COUNTED)
 PROBE.plot("The next read, by store hint", x="hint", y="read_gb_per_s", series="regime", where={"regime": READ_BACK})

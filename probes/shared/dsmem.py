@@ -42,6 +42,7 @@ class Case:
 
 PROBE = gp.define(Case)
 PROBE.cases(access=tuple(OPCODES), cluster=(1, 2, 4, 8, 16))
+PROBE.cases(access="largest")
 PROBE.quick(access=("chase", "load"))
 PROBE.metric("cycles", least_change=0.05)
 PROBE.metric("bytes_per_clock", least_change=0.02)
@@ -56,6 +57,7 @@ PROBE.table(
     where={"access": tuple(OPCODES)},
 )
 PROBE.table("The whole card", rows="cluster", columns="access", show="gb_per_s", where=MOVING, lead="sms")
+PROBE.table("The largest cluster", rows="access", where={"access": "largest"})
 PROBE.plot("Latency by cluster size", x="cluster", where={"access": "chase"}, kind="bar")
 PROBE.plot("Throughput by cluster size", x="cluster", y="bytes_per_clock", series="access", where=MOVING, kind="bar")
 PROBE.headline("Distributed shared-memory latency", "cycles", where={"cluster": 2})

@@ -49,6 +49,7 @@ class Case:
 PROBE = gp.define(Case)
 PROBE.cases(setting=BY_NAME)
 PROBE.cases(setting=("carveout", "allocate"), percent=(0, 10, 25, 50, 75, 100))
+PROBE.cases(setting="granted", percent=(1, 4, 8, 15, 29, 45, 59, 73, 87))  # each asks for just over the size before
 PROBE.quick(setting=("default", "prefer-shared"))
 PROBE.metric("l1_kib", unit="KiB", title="L1", decimals=0, least_change=0.1)  # it moves in steps of STEP_KIB
 PROBE.metric("hit_cycles", least_change=0.03)

@@ -17,6 +17,7 @@ class _Quote(NamedTuple):
     values: Sequence[Any]  # one for each figure of the text
 
 
+_LOADS = {"work": "load", "bounded": False}
 # By kind: the advice, and what is quoted after it.
 _CURES: dict[str, tuple[str, *tuple[_Quote, ...]]] = {
     "uncoalesced": (
@@ -87,8 +88,26 @@ _CURES: dict[str, tuple[str, *tuple[_Quote, ...]]] = {
             "op",
             ("ffma", "ex2"),
         ),
+        _Quote(
+            "fast-math",
+            "tresults_per_s",
+            "{:.2f} T precise divisions a second, and {:.2f} T by `__fdividef`",
+            {"function": "divide", "build": "plain"},
+            "call",
+            ("library", "intrinsic"),
+        ),
     ),
-    "divergence": ("Arrange the work so that a warp's threads take the same path, and loop equally often.",),
+    "divergence": (
+        "Arrange the work so that a warp's threads take the same path, and loop equally often.",
+        _Quote(
+            "divergence",
+            "flop_per_clock",
+            "{:.0f} FLOP/clock/SM when whole warps take one of two paths, and {:.0f} when their lanes differ",
+            {"form": "branch", "paths": 2, "length": 32},
+            "split",
+            ("warps", "lanes"),
+        ),
+    ),
     "barrier": (
         "Meet less often, as by reducing once after a loop, or share the work before it evenly among the warps.",
         _Quote(
@@ -103,23 +122,23 @@ _CURES: dict[str, tuple[str, *tuple[_Quote, ...]]] = {
     "latency": (
         "Keep more independent work in flight: more warps an SM, or several loads or chains in each thread.",
         _Quote(
-            "memory-latency",
-            "cycles",
-            "{:.0f} cycles for a dependent load from L2, and {:.0f} from DRAM",
-            {},
-            "level",
-            ("l2", "dram"),
+            "latency-hiding",
+            "gb_per_s",
+            "{:,.0f} GB/s from 8 warps an SM with one load in flight in each thread, and {:,.0f} with eight",
+            _LOADS | {"warps": 8},
+            "independent",
+            (1, 8),
         ),
     ),
     "too-few-blocks": (
         "Split the work over more blocks, so that every SM has several.",
         _Quote(
-            "memory-bandwidth",
+            "latency-hiding",
             "gb_per_s",
-            "{:,.0f} GB/s from DRAM with 8 warps on every SM, and {:,.0f} with 64",
-            {"op": "read", "level": "dram"},
+            "{:,.0f} GB/s from DRAM with 4 warps on every SM, and {:,.0f} with 64",
+            _LOADS | {"independent": 1},
             "warps",
-            (8, 64),
+            (4, 64),
         ),
     ),
 }

@@ -8,7 +8,6 @@ import pytest
 from gpuprobe.harness.records import Run
 from gpuprobe.harness.records.results import Results
 from gpuprobe.harness.running.catalog import load_probe
-from tools.drafts import DRAFTS
 
 pytestmark = pytest.mark.gpu
 
@@ -19,11 +18,11 @@ def whole(cli, gpu):
         pytest.skip("needs sm_90a")
 
     def results(name):
-        code, out, err = cli("run", DRAFTS[name], "--format", "json")
+        code, out, err = cli("run", name, "--format", "json")
         assert code == 0, err
         (done,) = msgspec.json.decode(out, type=list[Run])
         assert [(case.params, case.reason) for case in done.cases if case.status != "ok" or not case.verified] == []
-        assert len(done.findings) == len(load_probe(DRAFTS[name]).spec.findings), done.findings
+        assert len(done.findings) == len(load_probe(name).spec.findings), done.findings
         assert not [sentence for sentence in done.findings if "is broken" in sentence]
         return Results(done.cases, done.description.metrics)
 

@@ -12,15 +12,13 @@ from gpuprobe.harness.records import Case
 from gpuprobe.harness.running.catalog import load_probe, probe_names
 from gpuprobe.harness.spec.axes import params_of, parse_value
 from tests.probes.sample import sample
-from tools.drafts import DRAFTS
-from tools.lock.dry_run import dry_run, home_card
+from tools.lock.dry_run import home_card
 from tools.lock.stand_in import CARDS
 
 ROOT = Path(__file__).parents[2]
 AUDIT = "test_every_kernel_passes_its_audit"
 # These nearly repeat sm_100a and sm_120a, so tests/cards audits only a sample for them.
 SAMPLED_ARCHS = ("sm_103a", "sm_121a")
-DRAFTED = [pytest.param(path, id=name) for name, path in DRAFTS.items()]
 
 
 def every_case(probe):
@@ -59,7 +57,7 @@ def test_a_kernel_of_each_source_file_passes_its_audit(card):
 @pytest.mark.exhaustive
 @pytest.mark.xdist_group("every probe")
 @pytest.mark.parametrize("arch", [arch for arch in known_archs() if arch not in SAMPLED_ARCHS], scope="module")
-@pytest.mark.parametrize("name", [*probe_names(), *DRAFTED])
+@pytest.mark.parametrize("name", probe_names())
 def test_every_kernel_passes_its_audit(name, arch, builder):
     probe = load_probe(name)
     built = builder.build(probe, every_case(probe))
@@ -68,7 +66,7 @@ def test_every_kernel_passes_its_audit(name, arch, builder):
         assert any(one.obstacle is None for one in built)
 
 
-@pytest.mark.parametrize("name", [*probe_names(), *DRAFTED])
+@pytest.mark.parametrize("name", probe_names())
 def test_the_layout_names_real_axes_metrics_and_cases(name):
     probe = load_probe(name)
     description, cases = probe.description, [Case(params_of(case)) for case in probe.spec.cases]
@@ -88,14 +86,6 @@ def test_the_layout_names_real_axes_metrics_and_cases(name):
         assert {plot.x, *plot.series} <= set(description.axes)
         assert {plot.y, plot.baseline or plot.y} <= metrics
     assert {headline.metric for headline in description.headlines} <= metrics
-
-
-@pytest.mark.exhaustive
-@pytest.mark.xdist_group("every probe")
-@pytest.mark.parametrize("name", DRAFTED)
-def test_each_case_of_a_draft_gives_figures_on_the_stand_in_card(name):
-    for axes, facts in dry_run(load_probe(name)).cases.items():
-        assert any(fact.startswith("figure") for fact in facts), axes
 
 
 def test_the_wheel_lists_every_package():

@@ -40,5 +40,5 @@ def test_the_bank_model(stride, width, ways):
 
 def test_energy_and_rates_are_measured_before_any_sustained_load():
     names = [request.probe.name for request in plan([], everything=True)]
-    sensitive = "energy", "tma-ptx", "tile-scheduling", "grouped-gemm"
+    sensitive = "energy", "chip-map", "tma-ptx", "tile-scheduling", "grouped-gemm"
     assert max(map(names.index, sensitive)) < min(map(names.index, ("gemm", "wgmma-ptx")))

@@ -4,15 +4,14 @@ from gpuprobe.harness.measuring.case import verify
 from gpuprobe.harness.records import Case, Figure
 from gpuprobe.harness.running.catalog import load_probe
 from gpuprobe.harness.spec.axes import params_of
-from tests.probes.unrecorded import unrecorded
 
 
 def findings_of(name, figures, cases=(), notes=None):
-    """By id. `figures` gets each case, the default and unrecorded ones unless given, and answers its figures."""
+    """By id. `figures` gets each case, the default ones unless given, and answers its figures by metric."""
     probe = load_probe(name)
     stored = [
         Case(params_of(case), figures={key: Figure(value) for key, value in figures(case).items()}, notes=notes or {})
-        for case in cases or [*probe.spec.cases, *unrecorded(name)]
+        for case in cases or probe.spec.cases
     ]
     found = probe.findings_by_id(stored)
     assert not [sentence for sentence in found.values() if "is broken" in sentence]

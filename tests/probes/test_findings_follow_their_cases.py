@@ -181,13 +181,12 @@ def test_ten_real_runs_on_one_card_give_the_same_words(suite, card):
     ],
 )
 def test_advice_follows_its_pair_of_cases(name, finding, metric, favoured, gain, tie):
-    def said(factor, cases=()):
+    def said(factor):
         def figures(case):
             is_favoured = favoured in [value for axis, value in vars(case).items() if axis != "set_aside"]
             return {metric: factor if is_favoured else 1}
 
-        return findings_of(name, figures, cases).get(finding, "")
+        return findings_of(name, figures)[finding]
 
     assert gain in said(2)
     assert tie in said(1.005)
-    assert said(2, load_probe(name).spec.cases) == ""

@@ -11,6 +11,7 @@ __thread struct {
 } last;
 static __thread uint64_t contexts[8];
 static __thread int depth, mode;
+uint64_t last_node;  // `capturing` is the capture's id, and each launch makes a node
 
 void* last_launch() { return &last; }
 int thread_state() { return depth * 10 + mode; }
@@ -30,6 +31,16 @@ static int clusters(int* most, void* function, CUlaunchConfig* config) { return 
 static int exchange(int* other) {
   const int before = mode;
   return mode = *other, *other = before, 0;
+}
+
+static int is_capturing(uint64_t stream, int* status) { return *status = capturing > 0, 0; }
+
+static int capture_info(uint64_t stream, int* status, uint64_t* id, uint64_t* graph, uint64_t** nodes,
+                        CUgraphEdgeData** edges, size_t* count) {
+  static CUgraphEdgeData edge;
+  if (CUDA_VERSION < 13000) count = (size_t*)edges;
+  else *edges = &edge;
+  return *id = capturing, *nodes = &last_node, *count = 1, is_capturing(stream, status);
 }
 
 static int attribute(int* value, CUdevice_attribute name) {
@@ -71,7 +82,7 @@ static int launch(CUlaunchConfig* config, uint64_t function, void** arguments) {
     *(one->id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION ? &last.cluster : &last.overlap) = one->value.clusterDim.x;
   }
   for (int i = 0, at = 0; sizes[i]; at += sizes[i++]) memcpy(last.arguments + at, arguments[i], sizes[i]);
-  return launch_status;
+  return ++last_node, launch_status;
 }
 
 CUresult cuGetProcAddress_v2(const char* name, void** found, int level, cuuint64_t flags,
@@ -83,6 +94,7 @@ CUresult cuGetProcAddress_v2(const char* name, void** found, int level, cuuint64
       {"cuCtxGetCurrent", current}, {"cuThreadExchangeStreamCaptureMode", exchange}, {"cuModuleLoadData", load},
       {"cuModuleGetFunction", function}, {"cuOccupancyMaxActiveClusters", clusters},
       {"cuTensorMapEncodeTiled", encode}, {"cuTensorMapReplaceAddress", replace}, {"cuLaunchKernelEx", launch},
+      {"cuStreamIsCapturing", is_capturing}, {"cuStreamGetCaptureInfo", capture_info},
   };
   *found = succeed;
   for (int i = 0; i < sizeof known / sizeof *known; ++i) {

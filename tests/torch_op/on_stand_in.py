@@ -1,6 +1,8 @@
 """What test_launch.py runs in a process whose libcuda is driver.c. The bindings and the compiler are the real ones."""
 
 import ctypes
+import functools
+import itertools
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -17,10 +19,12 @@ from gpuprobe.harness.device.driver import CudaError, cu
 from gpuprobe.harness.gpu.launch import Launch
 from gpuprobe.probes.gemm._matrices import Matrix, Problem
 from gpuprobe.probes.gemm.sm90._launch import OurGemm
+from gpuprobe.probes.gemm.sm90._structs import PLAN
 from tools.lock.memory import Memory
 
 FIELDS = ("context", "stream", "blocks", "threads", "shared", "cluster", "overlap")
 SMALL, ADDRESSES = Problem("bf16", 3, 4096, 4096, "bias"), (0x1000, 0x2000, 0x3000, 0x4000)
+_CAPTURES = itertools.count(10)
 
 
 def driver():
@@ -84,6 +88,24 @@ def modules_loaded_in_a_capture():
         return modules_loaded_by(replace(SMALL, dtype="f16"), [5]), driver().thread_state()
     finally:
         variable("capturing").value = 0
+
+
+def independent_launches(*calls):
+    """Each call is a problem and its addresses, "other" for another's kernel, or a capture's id with 0 for none."""
+    variable("capturing").value, found, made = next(_CAPTURES), [], functools.cache(launch_of)
+    for call in calls:
+        if call == "other":
+            ctypes.c_uint64.in_dll(driver(), "last_node").value += 1
+        elif isinstance(call, int):
+            variable("capturing").value = call
+        else:
+            launch, sizes = made(call[0]), _linear_launch._built(0, replace(call[0], m=8)).sizes
+            (ctypes.c_int * 16).in_dll(driver(), "sizes")[: len(sizes)] = sizes
+            launch(*call[1:], 77)
+            plan = np.array(taken_launch()["arguments"], "u8").view("u1")[sum(sizes[:3]) : sum(sizes)].view(PLAN)
+            found.append(bool(plan["is_independent"][0]))
+    variable("capturing").value = 0
+    return found
 
 
 def launch_in_a_new_thread(device, current):

@@ -6,8 +6,8 @@ import pytest
 torch = pytest.importorskip("torch")
 
 import gpuprobe.torch
-from gpuprobe.harness.errors import Unsupported, WrongOutput
-from tools.gemm import decode
+from gpuprobe.harness.errors import Unsupported
+from tools.gemm import decode, decoders
 
 
 @pytest.fixture(autouse=True)
@@ -21,27 +21,22 @@ def _tiny(monkeypatch):
     monkeypatch.setattr(decode, "host_seconds", lambda call: 8 if call.func is decode.linear else 5)
 
 
-def test_the_rows_hold_pytorchs_time_over_ours(launches):
-    cells = [line.strip("| ").split(" | ") for line in decode.rows(1, "cpu")]
-    assert [one[1:4] for one in cells] == [["24 of 24", "1.333", "1.333"]] * 2 + [["4 of 4", "0.625", "0.625"]]
-    assert [one[5:] for one in cells] == [["1.10; worst 1", "met"], [], ["worst 0.667", "missed"]]
-    assert {one.m for one in launches} == {count for counts in decode.drawn(1).values() for count in counts}
+def test_each_case_holds_pytorchs_time_over_ours(launches):
+    steps, calls = list(decode.step_cases(1, "cpu")), list(decode.call_cases("cpu"))
+    assert [one.params for one in steps] == decoders.cases(1, decoders.STEP, decoders.BARE_STEP)
+    assert [one.params for one in calls] == decoders.cases(1, *decoders.CALLS)
+    assert [one.figures["vs_pytorch"].value for one in (*steps, *calls)] == [4 / 3] * 48 + [5 / 8] * 4
+    assert {one.m for one in launches} == {one.params["tokens"] for one in steps}
 
 
 def test_a_fallback_is_not_timed_as_ours():
-    with pytest.raises(Unsupported, match="nothing of ours"):
-        list(decode.rows(1, "cpu"))
+    for cases in (decode.step_cases(1, "cpu"), decode.call_cases("cpu")):
+        with pytest.raises(Unsupported, match="nothing of ours"):
+            next(cases)
 
 
-def test_a_wrong_step_gives_no_row(launches, monkeypatch):
+def test_a_wrong_step_gives_no_figure(launches, monkeypatch):
     right = gpuprobe.torch.linear
     monkeypatch.setattr(gpuprobe.torch, "linear", lambda *operands: 1.03 * right(*operands))
-    with pytest.raises(WrongOutput):
-        next(decode.rows(1, "cpu"))
-
-
-def test_nor_is_a_fallback_timed_for_the_hosts_row(monkeypatch):
-    monkeypatch.setattr(decode, "drawn", lambda seed: {})
-    monkeypatch.setattr(decode, "row", lambda *_: "")
-    with pytest.raises(Unsupported, match="nothing of ours"):
-        list(decode.rows(1, "cpu"))
+    case = next(decode.step_cases(1, "cpu"))
+    assert (case.status, case.figures) == ("failed", {})

@@ -15,7 +15,6 @@ from gpuprobe._linear_launch import design_for, token_range
 from gpuprobe.harness.build.compile import include_options
 from gpuprobe.probes.gemm._ladder import LARGEST_SIDE
 from gpuprobe.probes.gemm._matrices import Problem
-from gpuprobe.probes.gemm.sm90._design import may_stream
 from gpuprobe.probes.gemm.sm90._tuning import shortlist
 from tests.torch_op import on_stand_in
 from tools.lock.stand_in import CARDS
@@ -36,9 +35,6 @@ def test_the_ranges_cover_every_count_once_and_are_narrow():
     assert all(one.stop == after.start for one, after in itertools.pairwise(every))
     assert all(len(one) <= max(8, one.start / 4) for one in every)
     assert all(token_range(count) == one for one in ranges(1 << 16) for count in one)
-    # That is all that a kernel's source takes from the count, as the next test shows for the first 4096.
-    streams = [{may_stream(Problem("bf16", count, 8192, 8192)) for count in (one[0], one[-1])} for one in every]
-    assert set(map(frozenset, streams)) == {frozenset({True}), frozenset({False})}
 
 
 @pytest.mark.exhaustive
@@ -56,18 +52,23 @@ def test_one_kernel_serves_every_count_of_a_range(layer):
         design = design_for(replace(layer, m=counts[0]), HOPPER)
         built = repr(design.kernels(replace(layer, m=counts[-1])))
         assert not design.sums_in("kernel")
-        assert not design.sums_in("stream")
         for problem in (replace(layer, m=count) for count in counts):
             stages = design.stage_count(problem, HOPPER)
             assert repr(design.kernels(problem)) == built, problem
             assert stages > 1, problem
-            assert design.blocks_an_sm * (design.shared_bytes(problem, stages) + 1024) <= HOPPER.shared_per_sm, problem
+            assert design.layout(problem).size(stages) <= HOPPER.shared_per_block, problem
+
+
+@pytest.mark.parametrize(("m", "n", "k"), [(1, 8, 8), (128, 4096, 5120), (100, 256, 2048), (65, 24, 65536)])
+def test_few_tokens_read_the_weights_once_and_fetch_none_early(m, n, k):
+    design = design_for(Problem("bf16", m, n, k, "bias"), HOPPER)
+    assert (design.streams_weights, design.prefetched) == (True, 0)
 
 
 def test_every_tile_sums_in_one_order_where_the_probes_would_not():
     layer = Problem("bf16", 4096, 4096, 4096, "bias")
     assert shortlist(layer, HOPPER, True)[0].turns_back
-    assert not design_for(layer, HOPPER).clips_overlaps
+    assert not design_for(layer, HOPPER).turns_back
 
 
 @pytest.fixture(scope="module")
@@ -106,6 +107,33 @@ def test_a_range_loads_one_kernel(stand_in):
 @pytest.mark.exhaustive
 def test_a_kernel_first_met_in_a_capture_is_loaded_and_the_mode_restored(stand_in):
     assert stand_in(on_stand_in.modules_loaded_in_a_capture) == (1, 0)
+
+
+QUERIES, KEYS = on_stand_in.SMALL, replace(on_stand_in.SMALL, n=1024)
+X, WEIGHT, BIAS, OUT, FREE, SPARE = (place << 30 for place in range(1, 7))
+FIRST, SECOND, OUT_BYTES = (QUERIES, X, WEIGHT, BIAS, OUT), (KEYS, X, WEIGHT, BIAS, FREE), 2 * QUERIES.m * QUERIES.n
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(
+    ("calls", "is_independent"),
+    [
+        pytest.param([SECOND], True, id="a sibling"),
+        pytest.param([(KEYS, X, WEIGHT, 0, OUT + OUT_BYTES)], True, id="it writes just past the first"),
+        pytest.param([SECOND, (KEYS, X, WEIGHT, 0, SPARE)], True, id="a third"),
+        pytest.param([(KEYS, OUT + OUT_BYTES - 16, WEIGHT, 0, FREE)], False, id="its input was written"),
+        pytest.param([(KEYS, X, OUT - 2 * KEYS.n * KEYS.k + 16, 0, FREE)], False, id="its weights were"),
+        pytest.param([(KEYS, X, WEIGHT, OUT, FREE)], False, id="its bias was"),
+        *(pytest.param([(KEYS, FREE, SPARE, 0, at + 16)], False, id="it writes what is in use") for at in FIRST[1:]),
+        pytest.param([SECOND, (KEYS, OUT, WEIGHT, 0, SPARE)], False, id="a third reads the first's result"),
+        pytest.param(["other", SECOND], False, id="another kernel is between"),
+        pytest.param([2, SECOND], False, id="another capture"),
+        pytest.param([SECOND, 0, (KEYS, X, WEIGHT, 0, SPARE)], False, id="the capture has ended"),
+    ],
+)
+def test_only_a_captured_launch_that_shares_nothing_written_skips_its_wait(stand_in, calls, is_independent):
+    found = stand_in(on_stand_in.independent_launches, FIRST, *calls)
+    assert (found[0], found[-1]) == (False, is_independent)
 
 
 @pytest.mark.exhaustive

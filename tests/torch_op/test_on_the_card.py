@@ -1,4 +1,4 @@
-"""The op on a Hopper card. These have never run on a card. The layers are few, since each range is a compile."""
+"""The op on a Hopper card. The layers are few, since each range is a compile."""
 # ruff: noqa: E402
 
 import subprocess
@@ -12,7 +12,7 @@ torch = pytest.importorskip("torch")
 
 from torch.nn import functional
 
-from gpuprobe import _linear_launch
+from gpuprobe import _linear_launch, _siblings
 from gpuprobe.probes.gemm._matrices import Problem
 from gpuprobe.torch import linear, swap_linears
 from tests.docs.pages import ROOT
@@ -118,6 +118,34 @@ def test_a_graph_may_be_the_first_to_meet_a_design(only_ours):
         x.normal_()
         graph.replay()
         assert torch.equal(out, chained(x, weight, bias, torch.cuda.synchronize))
+
+
+def with_siblings(x, weights, wait):
+    """Three read what a slow kernel wrote. A fourth reads the first's result, or is handed their input's memory."""
+    for turn in range(30):
+        sums = torch.cumsum(x, 1)
+        x = sums.sin()
+        q, k, v = [(linear(x, weight), wait())[0] for weight in weights]
+        del x
+        x = linear(q if turn % 2 else sums, weights[0])
+        wait()
+        x = x + q + torch.cat((k, v), 1).repeat(1, 4)
+    return x
+
+
+@pytest.mark.parametrize("count", [3, 100])
+def test_siblings_overlap_in_a_graph_and_give_the_same_bits(only_ours, count):
+    x, graph = operands(count)[0], torch.cuda.CUDAGraph()
+    weights = [operands(1, n)[1] for n in (SIDE, SIDE // 8, SIDE // 8)]
+    with_siblings(x, weights, lambda: None)
+    in_a_row = []
+    with torch.cuda.graph(graph):
+        out = with_siblings(x, weights, lambda: in_a_row.append(len(_siblings._last.footprints)))
+    assert in_a_row[:3] == [1, 2, 3]
+    for _ in range(5):
+        x.normal_()
+        graph.replay()
+        assert torch.equal(out, with_siblings(x, weights, torch.cuda.synchronize))
 
 
 def test_a_card_that_is_not_current(only_ours):

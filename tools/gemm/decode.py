@@ -1,54 +1,41 @@
-"""Prints the goals of `gpuprobe.torch` as rows of a table: `python -m tools.gemm.decode SEED`. Never run on a card."""
+"""Times a decode step and an eager call, with `gpuprobe.torch` and with PyTorch alone. goals.py runs it."""
 
 import copy
 import functools
-import random
+import itertools
 import statistics
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from typing import NamedTuple
+from pathlib import Path
 from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from gpuprobe.harness.errors import Unsupported, WrongOutput
+from gpuprobe.harness.device.bundle import capture_bundle
+from gpuprobe.harness.errors import Unsupported
+from gpuprobe.harness.records import WRONG_OUTPUT, Case, Description, Figure, Metric, Params
 from gpuprobe.torch import linear, swap_linears
+from tools.gemm.decoders import BARE_STEP, CALLED_MODEL, CALLED_TOKENS, CALLS, MODELS, STEP, Sizes, drawn
+from tools.gemm.table import store_each
 
 LAYERS, CACHED_TOKENS, HEAD = 4, 256, 128  # four layers of the smallest model are ten times an H200's L2
 _TURNS, _REPLAYS, _HOST_CALLS = 9, 3, 200  # fewer calls than the driver queues, so the host never waits
 _MOST_DIFFERENCE = 0.03  # of the layers' effect, between two sets of bf16 roundings
 Call = Callable[[], Tensor]
-
-
-class Sizes(NamedTuple):
-    hidden: int
-    inner: int
-    heads: int
-    key_heads: int
-    has_bias: bool = False  # of the queries, keys and values
-
-
-MODELS = {
-    "Llama-2-13B": Sizes(5120, 13824, 40, 40),
-    "Llama-3.1-8B": Sizes(4096, 14336, 32, 8),
-    "Llama-3.1-70B": Sizes(8192, 28672, 64, 8),
-    "Llama-3.2-3B": Sizes(3072, 8192, 24, 8),
-    "Mistral-Nemo-12B": Sizes(5120, 14336, 32, 8),
-    "Qwen2.5-3B": Sizes(2048, 11008, 16, 2, True),
-    "Qwen2.5-7B": Sizes(3584, 18944, 28, 4, True),
-    "Qwen2.5-32B": Sizes(5120, 27648, 40, 8, True),
-}
-
-
-def drawn(seed: int) -> dict[str, list[int]]:
-    """Four models, each with both ends of the range of tokens and four counts between them."""
-    rng, spans = random.Random(seed), ((2, 8), (9, 32), (33, 64), (65, 127))
-    return {name: [1, *(rng.randint(*span) for span in spans), 128] for name in rng.sample(list(MODELS), 4)}
+DESCRIPTION = Description(
+    "How much faster does gpuprobe.torch make a decode step, and what does an eager call cost the host?",
+    axes=("model", "tokens", "timed"),
+    metrics=(
+        Metric("pytorch_micros", "us", "lower"),
+        Metric("micros", "us", "lower"),
+        Metric("vs_pytorch", "x", "higher"),
+    ),
+)
 
 
 def only_ours() -> AbstractContextManager[object]:
@@ -85,7 +72,7 @@ def _attended(q: Tensor, k: Tensor, v: Tensor, keys: Tensor, values: Tensor) -> 
     return functional.scaled_dot_product_attention(q, keys, values).flatten(1)
 
 
-def steps(sizes: Sizes, counts: Sequence[int], device: str) -> Iterator[tuple[int, bool, Tensor, list[Call]]]:
+def steps(sizes: Sizes, counts: Sequence[int], device: str) -> Iterator[tuple[str, Tensor, list[Call]]]:
     """For each count, with attention and without: the input, then PyTorch's step and ours on the same weights."""
     theirs = nn.ModuleList(new_layer(sizes, device) for _ in range(LAYERS))
     ours = copy.deepcopy(theirs, {id(one): one for one in theirs.parameters()})
@@ -96,8 +83,8 @@ def steps(sizes: Sizes, counts: Sequence[int], device: str) -> Iterator[tuple[in
         list(compilers.map(lambda x: step(ours, x, None), inputs))
     for x in inputs:
         caches = x.new_empty(LAYERS, 2, len(x), sizes.key_heads, CACHED_TOKENS, HEAD).normal_()
-        for own in (caches, None):
-            yield len(x), own is not None, x, [functools.partial(step, one, x, own) for one in (theirs, ours)]
+        for timed, own in ((STEP, caches), (BARE_STEP, None)):
+            yield timed, x, [functools.partial(step, one, x, own) for one in (theirs, ours)]
 
 
 def captured(call: Call) -> tuple[Callable[[], None], Tensor]:
@@ -132,45 +119,38 @@ def host_seconds(call: Callable[[], object]) -> float:
     return (time.perf_counter() - start) / _HOST_CALLS
 
 
-def in_turns(name: str, seconds: Callable[[Call], float], calls: Sequence[Call]) -> float:
-    """PyTorch's median time over ours. Each goes first in every other turn."""
+def in_turns(seconds: Callable[[Call], float], calls: Sequence[Call]) -> dict[str, Figure]:
+    """From the medians of PyTorch's call and of ours. Each goes first in every other turn."""
     turns = [[seconds(call) for call in calls[::order]][::order] for order in (1, -1) * _TURNS]
     theirs, ours = map(statistics.median, zip(*turns, strict=True))
-    print(f"{name}: PyTorch {theirs * 1e6:.1f} us, ours {ours * 1e6:.1f} us", file=sys.stderr)
-    return float(theirs / ours)
+    return {"pytorch_micros": Figure(1e6 * theirs), "micros": Figure(1e6 * ours), "vs_pytorch": Figure(theirs / ours)}
 
 
-def row(title: str, ratios: Mapping[str, float], mean_goal: float = 0, worst_goal: float = 0) -> str:
-    mean, worst = statistics.geometric_mean(ratios.values()), min(ratios, key=ratios.__getitem__)
-    goal = "; ".join(filter(None, [f"{mean_goal:.2f}" * bool(mean_goal), f"worst {worst_goal:.3g}" * bool(worst_goal)]))
-    verdict = "met" if mean >= mean_goal and ratios[worst] >= worst_goal else "missed"
-    cells = [title, f"{len(ratios)} of {len(ratios)}", f"{mean:.3f}", f"{ratios[worst]:.3f}", worst, goal]
-    return f"| {' | '.join([*cells, verdict * bool(goal)])} |"
-
-
-def rows(seed: int, device: str = "cuda") -> Iterator[str]:
+def step_cases(seed: int, device: str) -> Iterator[Case]:
     torch.manual_seed(seed)
-    decoding: dict[bool, dict[str, float]] = {True: {}, False: {}}
     for model, counts in drawn(seed).items():
-        for count, attends, x, calls in steps(MODELS[model], counts, device):
-            name, (replays, (theirs, ours)) = f"{model} x {count}", zip(*map(captured, calls), strict=True)
-            decoding[attends][name] = in_turns(name + " without attention" * (not attends), gpu_seconds, replays)
-            if not (ours - theirs).float().norm() <= _MOST_DIFFERENCE * (theirs - x).float().norm():
-                raise WrongOutput(f"{name}: our step's result is not PyTorch's")
-    yield row("A decode step under a CUDA graph, over PyTorch's own", decoding[True], 1.10, 1.0)
-    yield row("The same, without attention", decoding[False])
+        for timed, x, calls in steps(MODELS[model], counts, device):
+            replays, (theirs, ours) = zip(*map(captured, calls), strict=True)
+            case = Case({"model": model, "tokens": len(x), "timed": timed}, figures=in_turns(gpu_seconds, replays))
+            is_right = (ours - theirs).float().norm() <= _MOST_DIFFERENCE * (theirs - x).float().norm()
+            yield (
+                case if is_right else Case(case.params, "failed", f"{WRONG_OUTPUT}: our step's result is not PyTorch's")
+            )
 
-    host, layer = {}, new_layer(MODELS["Qwen2.5-7B"], device)
-    for count in (1, 128):
+
+def call_cases(device: str) -> Iterator[Case]:
+    layer = new_layer(MODELS[CALLED_MODEL], device)
+    for count in CALLED_TOKENS:
         x = layer.o.weight[:count].clone()[None]
-        for name, one in (("with a bias", layer.q), ("with no bias", layer.o)):
+        for timed, one in zip(CALLS, (layer.q, layer.o), strict=True):
             calls = [functools.partial(call, x, one.weight, one.bias) for call in (functional.linear, linear)]
             with only_ours():
                 calls[1]()
-            host[f"{count} {name}"] = in_turns(f"The host, {count} {name}", host_seconds, calls)
-    yield row("The host's time for an eager call, F.linear's over ours", host, worst_goal=1 / 1.5)
+            params: Params = {"model": CALLED_MODEL, "tokens": count, "timed": timed}
+            yield Case(params, figures=in_turns(host_seconds, calls), verified=False)
 
 
 if __name__ == "__main__":
-    for line in rows(int(sys.argv[1])):
-        print(line, flush=True)
+    seed, label, db = sys.argv[1:]
+    measured = itertools.chain(step_cases(int(seed), "cuda"), call_cases("cuda"))
+    store_each(measured, "decode", DESCRIPTION, capture_bundle(0), label, Path(db))

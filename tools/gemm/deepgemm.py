@@ -1,13 +1,11 @@
-"""The `gemm` probe with DeepGEMM as one more rival. Never run on a card.
-
-DeepGEMM needs PyTorch, which no probe may import. So these cases run in this process, and are not stored.
-"""
+"""The `gemm` probe with DeepGEMM as one more rival. It needs PyTorch, so these cases run in this process."""
 
 import importlib.util
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,13 +13,13 @@ import numpy as np
 from gpuprobe.harness.build.builder import Builder
 from gpuprobe.harness.build.loaded_probe import LoadedProbe
 from gpuprobe.harness.errors import one_line
-from gpuprobe.harness.records import Case
 from gpuprobe.harness.running.catalog import load_probe
 from gpuprobe.harness.running.worker.job import Setup, open_backend, run_case
 from gpuprobe.harness.spec import Gpu, Trial
 from gpuprobe.harness.spec.metrics import conventional
 from gpuprobe.probes.gemm._matrices import Matrix, output
 from gpuprobe.probes.gemm.sm90 import gemm
+from tools.gemm.table import store_each
 
 # TF32 is only ever the scales' type.
 _TYPES = {"bf16": "bfloat16", "e4m3": "float8_e4m3fn", "tf32": "float32"}
@@ -65,7 +63,7 @@ def rivalled(library: Any) -> LoadedProbe:
     return replace(probe, spec=replace(probe.spec, trial=trial, metrics=(*probe.spec.metrics, *added)))
 
 
-def measured(cases: Sequence[gemm.Case]) -> Iterator[Case]:
+def measure(cases: Sequence[gemm.Case], label: str, db: Path) -> None:
     """Each is BF16, or FP8 with block scales. After a fault, the rest fail too."""
     gpu, probe = open_backend(Setup()), load_probe("gemm")
     with Builder(gpu.card, gpu.compile) as builder:
@@ -76,4 +74,5 @@ def measured(cases: Sequence[gemm.Case]) -> Iterator[Case]:
         probe = rivalled(library)
     except Exception as error:  # it loads PyTorch, its own library and a toolkit, each with its own ways to fail
         print(f"DeepGEMM is left out: {one_line(error)}", file=sys.stderr)
-    return (run_case(probe, one, gpu).case for one in built)
+    measured = (run_case(probe, one, gpu).case for one in built)
+    store_each(measured, "gemm-beside-deepgemm", probe.description, gpu.bundle, label, db)

@@ -4,7 +4,8 @@ import math
 import tomllib
 import zlib
 from collections.abc import Iterator
-from itertools import repeat
+from dataclasses import replace
+from itertools import repeat, starmap
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -15,29 +16,28 @@ from scipy.optimize import least_squares
 
 from gpuprobe.harness.spec import Target
 from gpuprobe.probes.gemm._matrices import Problem
+from gpuprobe.probes.gemm.sm90._candidates import BASE
 from gpuprobe.probes.gemm.sm90._cost_model import Column, columns, cycles, traits
-from gpuprobe.probes.gemm.sm90._design import Design
 from gpuprobe.probes.gemm.sm90._tuning import COSTS_FILE
-from tools.gemm.sweep import FIELDS
+from tools.gemm.sweep import FIELDS, PROBLEM
 
 TIMINGS, GUESSES = (Path(__file__).with_name(name) for name in ("timings.csv", "guesses.toml"))
-HOPPER = Target("sm_90a", 132, 232448)  # both cards of the sweeps
-RACE = ["card", "dtype", "m", "n", "k", "cold"]
+HOPPER = Target("sm_90a", 132, 232448)  # an H100 or H200
+RACE = ["card", *PROBLEM, "cold"]
 CYCLES_A_MICROSECOND, FOLDS, RACED = 1755, 5, 8
 Costs = dict[str, float]  # the coefficients by name
 
 
 def load() -> pd.DataFrame:
-    """The rule chooses among overlapped launches only."""
-    timings = pd.read_csv(TIMINGS).query("overlap").reset_index(drop=True)
+    timings = pd.read_csv(TIMINGS)
     timings["race"] = timings.groupby(RACE).ngroup()
     timings["loss"] = timings.micros / timings.groupby("race").micros.transform("min")
     return timings
 
 
 def traits_of(timings: pd.DataFrame) -> SimpleNamespace:
-    problems = map(Problem, timings["dtype"], timings.m, timings.n, timings.k)
-    designs = (Design(**dict(zip(FIELDS, row, strict=True))) for row in timings[FIELDS].itertuples(index=False))
+    problems = starmap(Problem, timings[PROBLEM].itertuples(index=False))
+    designs = (replace(BASE, **dict(zip(FIELDS, row, strict=True))) for row in timings[FIELDS].itertuples(index=False))
     return columns(map(traits, problems, designs, repeat(HOPPER), timings.cold))
 
 
@@ -101,10 +101,10 @@ def worth_of_mechanisms(estimates: pd.DataFrame) -> Iterator[str]:
         "multicast to four or eight blocks": estimates.cluster_m * estimates.cluster_n >= 4,
         "ping-pong": estimates.teams > 1,
         "a split K summed by a second kernel": split == "kernel",
-        "stream-K": split == "stream",
-        "a late launch": ~estimates.early,
+        "a split K summed within a block": split == "block",
         "tiles of two wgmmas a warpgroup": (estimates.tile_m > 192) | (estimates.tile_n > 256),
-        "two blocks an SM": estimates.blocks_an_sm > 1,
+        "deep stages": estimates.depth > 1,
+        "a ring that leaves room for the next launch": estimates.stages < BASE.stages,
     }
     for mechanism, used in uses.items():
         lost = (losses(estimates[~used], RACED) - losses(estimates, RACED)).dropna()

@@ -2,10 +2,15 @@
 
 import statistics
 import sys
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
-from gpuprobe.harness.records import Case, Run
+from msgspec.structs import replace
+
+from gpuprobe.harness.device.bundle import framework_versions
+from gpuprobe.harness.measuring.case import new_run_info
+from gpuprobe.harness.records import Case, Description, Run
 from gpuprobe.harness.running.catalog import load_probe
 from gpuprobe.harness.running.plan import Request
 from gpuprobe.harness.running.worker.job import Setup
@@ -29,6 +34,18 @@ def progress(_: object, case: Case) -> None:
 def stored(cases: Sequence[Hashable], label: str, db: Path) -> Run:
     [run] = Runner(Store(db, writable=True), Setup(), label).run([Request(load_probe("gemm"), cases)], progress)
     return run
+
+
+def store_each(
+    cases: Iterable[Case], name: str, about: Description, bundle: dict[str, Any], label: str, db: Path
+) -> None:
+    """For cases that need PyTorch, and so are no probe's. They make one run, without their kernels."""
+    store, bundle = Store(db, writable=True), bundle | {"software": bundle["software"] | framework_versions()}
+    store.start_run(run := Run(replace(new_run_info(name, bundle), label=label), about, bundle))
+    for position, case in enumerate(cases):
+        store.add_case(run.info.id, position, replace(case, kernels=()), {})
+        progress(name, case)
+    store.finish_run(run.info.id, [])
 
 
 def measured(seed: int, count: int, cache: str, db: Path) -> Run:

@@ -1,4 +1,4 @@
-// What a fused epilogue applies to an FP32 sum and its bias. Never run on a card.
+// What a fused epilogue applies to an FP32 sum and its bias.
 // The tensor cores wait for these, so each is a few instructions with no branch. NaN stays NaN.
 #pragma once
 

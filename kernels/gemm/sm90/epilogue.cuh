@@ -63,7 +63,8 @@ struct StagedEpilogue {
   static constexpr int ELEMENT_BYTES = sizeof(typename Element::Stored), ROW_BYTES = Columns * ELEMENT_BYTES;
   static constexpr int CHUNKS = (ROW_BYTES + CHUNK_BYTES - 1) / CHUNK_BYTES, CHUNK_WORDS = CHUNK_BYTES / 8;
   static constexpr int CHUNK_COLUMNS = CHUNK_BYTES / ELEMENT_BYTES;
-  static constexpr int BUFFER_BYTES = WARP_ROWS * CHUNK_BYTES, BUFFERS = WARP_STAGING_BYTES / BUFFER_BYTES;
+  static constexpr int BUFFER_BYTES = WARP_ROWS * CHUNK_BYTES, ROOM = WARP_STAGING_BYTES / BUFFER_BYTES;
+  static constexpr int BUFFERS = ROOM < 4 ? ROOM : 4;
 
   const Output& c;
   unsigned staging;  // WARP_STAGING_BYTES for each warp, aligned to 1024

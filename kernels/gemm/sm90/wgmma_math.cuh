@@ -1,31 +1,32 @@
 // Multiplies one stage on Hopper's tensor cores. Each warpgroup takes ROW_BLOCKS blocks of 64 rows of the tile.
 #pragma once
 #include "gemm/sm90/block_scales.cuh"
-#include "gemm/sm90/producer.cuh"
+#include "gemm/sm90/work.cuh"
 #include "wgmma_instruction.cuh"
 
 constexpr int GROUPS = TILE_M / Wgmma::M / ROW_BLOCKS;
 
-// Sums that are too many for one wgmma are further row blocks, or else further columns.
-// May signal a barrier when one slice of K is left to issue.
+// One piece of a stage, from the tile's column `first` on. Sums that are too many for one wgmma are further row blocks,
+// or else further columns. May signal a barrier when one slice of K is left to issue.
 template <int Count>
-__device__ __forceinline__ void multiply_stage(float (&sums)[Count], unsigned a, unsigned b, int warp, bool accumulate,
-                                               bool signals = false, int barrier = 0) {
+__device__ __forceinline__ void multiply_piece(float (&sums)[Count], const Stages& stages, int stage, int piece,
+                                               int first, int warp, bool accumulate, bool signals = false,
+                                               int barrier = 0) {
   using Part = float[Wgmma::ACCUMULATORS];
   constexpr int A_APART = ROW_BLOCKS > 1 ? GROUPS * Wgmma::M : 0, B_APART = ROW_BLOCKS > 1 ? 0 : Wgmma::N;
-  auto describe = [](unsigned rows) { return wgmma_descriptor(rows, 16, 8 * STAGE_ROW_BYTES, STAGE_ROW_BYTES); };
-  const auto a_rows = describe(a + warp / 4 * Wgmma::M * STAGE_ROW_BYTES), b_rows = describe(b);
-  wgmma_fence();
+  const auto ring = wgmma_descriptor(stages.first, 16, 8 * PIECE_BYTES, PIECE_BYTES);
+  const auto start = advance_descriptor(ring, stage * stages.bytes);
+  const auto a = advance_descriptor(start, stages.a_at(piece) + (GROUPS > 1 ? warp / 4u : 0) * Wgmma::M * PIECE_BYTES);
+  const auto b = advance_descriptor(start, stages.b_at(piece) + first * PIECE_BYTES);
 #pragma unroll
-  for (int byte = 0; byte < STAGE_ROW_BYTES; byte += 32) {
-    if (signals && byte + 32 == STAGE_ROW_BYTES) warpgroup_signal(barrier);
+  for (int byte = 0; byte < PIECE_BYTES; byte += 32) {
+    if (signals && byte + 32 == PIECE_BYTES) warpgroup_signal(barrier);
 #pragma unroll
     for (int i = 0; i < Count / Wgmma::ACCUMULATORS; ++i) {
-      Wgmma::mma(reinterpret_cast<Part*>(sums)[i], advance_descriptor(a_rows, i * A_APART * STAGE_ROW_BYTES + byte),
-                 advance_descriptor(b_rows, i * B_APART * STAGE_ROW_BYTES + byte), accumulate || byte);
+      Wgmma::mma(reinterpret_cast<Part*>(sums)[i], advance_descriptor(a, i * A_APART * PIECE_BYTES + byte),
+                 advance_descriptor(b, i * B_APART * PIECE_BYTES + byte), accumulate || byte);
     }
   }
-  wgmma_commit();
 }
 
 #if INPUT_BYTES > 1
@@ -43,8 +44,11 @@ struct Math {
 #endif
   }
 
-  __device__ void start(unsigned a, unsigned b, int warp, int, bool accumulate) {
-    multiply_stage(sums, a, b, warp, accumulate);
+  __device__ void start(const Stages& stages, int stage, const Item&, int warp, int, bool accumulate) {
+    wgmma_fence();
+#pragma unroll
+    for (int i = 0; i < DEPTH; ++i) multiply_piece(sums, stages, stage, i, 0, warp, accumulate || i);
+    wgmma_commit();
   }
 
   // Waits until only the newest `Pending` stages are still being read.
@@ -55,7 +59,7 @@ struct Math {
   }
 };
 #else
-// An FP8 wgmma sums with fewer bits than FP32 has, so each stage is summed afresh and then added in FP32.
+// An FP8 wgmma sums with fewer bits than FP32 has, so each piece is summed afresh and then added in FP32.
 // A tile that is too wide for both sets of registers takes several turns.
 struct Math {
   // Warpgroups that multiply together then add together, with the tensor cores idle. A queue keeps them apart. It pays
@@ -63,9 +67,6 @@ struct Math {
   static constexpr bool QUEUED = GROUPS == 3 ? Wgmma::N >= 96 : GROUPS == 2 && TEAMS == 2 && Wgmma::N >= 64;
   float sums[TILE_N / 2];
   int own_barrier, next_barrier;
-#if SCALED
-  StageScales scales;  // of the stage that is next to start
-#endif
 
   __device__ void init(int team, int warp) {
     own_barrier = 1 + team * GROUPS + warp / 4, next_barrier = 1 + team * GROUPS + (warp / 4 + 1) % GROUPS;
@@ -79,15 +80,19 @@ struct Math {
     for (int i = 0; i < TILE_N / 2; ++i) sums[i] = 0;
   }
 
-  __device__ void start(unsigned a, unsigned b, int warp, int lane, bool) {
+  __device__ void start(const Stages& stages, int stage, const Item& item, int warp, int lane, bool) {
 #pragma unroll
-    for (int column = 0; column < TILE_N; column += Wgmma::N) {
+    for (int turn = 0; turn < DEPTH * TILE_N / Wgmma::N; ++turn) {
+      const int piece = turn * Wgmma::N / TILE_N, column = turn * Wgmma::N % TILE_N;
       float part[Wgmma::ACCUMULATORS];
-      if (QUEUED) warpgroup_await(own_barrier, column);
-      multiply_stage(part, a, b + column * STAGE_ROW_BYTES, warp, false, QUEUED, next_barrier);
+      if (QUEUED) warpgroup_await(own_barrier, turn);
+      wgmma_fence();
+      multiply_piece(part, stages, stage, piece, column, warp, false, QUEUED, next_barrier);
+      wgmma_commit();
 #if SCALED
-      auto factors = scales.factors<Wgmma::N>(column, warp, lane);
-      fence_registers(factors.of_tokens);  // they are worked out while the tensor cores are busy
+      const StageScales scales{stages.first + stage * stages.bytes, item.row, item.column};
+      auto factors = scales.factors<Wgmma::N>(piece, column, warp, lane);
+      fence_registers(factors.of_runs);  // they are worked out while the tensor cores are busy
 #endif
       wgmma_wait<0>();
       fence_registers(part);

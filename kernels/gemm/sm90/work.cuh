@@ -1,4 +1,4 @@
-// Work items, and the three sources that hand them to a block. Each source has this interface:
+// Work items, and the two sources that hand them to a block. Each source has this interface:
 //   first()       the block's first item
 //   lead(item)    the next one, for the producer's one thread, once it has issued the loads of `item`
 //   follow(item)  the next one, for each whole consumer warp, once it has finished `item`
@@ -21,23 +21,27 @@ struct Item {
 
 // The product, as probes/gemm/sm90/_launch.py describes it.
 struct Plan {
-  const int* sizes;  // if GROUPED, the rows of each group; if TRACED, each row of tiles' steps, after which A is zero
-  Lap* laps;         // if TRACED, one for each tile
+  const int* sizes;   // if GROUPED, the rows of each group; if TRACED, each row of tiles' steps, after which A is zero
+  Lap* laps;          // if TRACED, one for each tile
+  unsigned* counter;  // the atomic scheduler's
   Tiling tiling;
   int rows, columns;
   int last_row, last_column;  // tiles that would start further out are pulled in to here, and overlap their neighbours
   int groups;
-  int invites_early;       // the next launch may start while this one runs, and not only as it ends
-  int streams_weights;     // if MAY_STREAM: L2 evicts them first
-  int in_pairs;            // if MAY_STREAM: steps are loaded two at a time
-  int whole_patches;       // stream-K: those before the streamed ones
-  Divisor workers, steps;  // stream-K: the clusters that share the streamed patches, and the steps of a patch
+  int stage_count, stage_bytes, a_rows, loaded_bytes;  // as in `Stages`
+  int prefetched;      // if STREAMS: the steps of weights that L2 is asked for before the wait for the last launch
+  int invites_early;   // the next launch may start while this one runs, and not only as it ends
+  int is_independent;  // the launch before touches nothing of this one's, and has itself waited for all before it
 };
 
-template <typename Place>
-__device__ Item item_of(const Plan& plan, Place place, int index) {
-  const Patch patch = plan.tiling.patch(index);
-  const int row = (patch.row * Place::ROWS + place.row()) * TILE_M;
+__device__ inline Item item_of(const Plan& plan, Place place, int index) {
+  // In a stacked cluster, neighbouring indices are the parts of one sum.
+  Patch patch = IN_PARTS ? plan.tiling.patch(index) : plan.tiling.whole_patch(unsigned(index) / STACK);
+  if (STACKED) {
+    const unsigned split = unsigned(index) % STACK, steps = plan.tiling.steps;
+    patch.split = split, patch.first_step = steps * split / STACK, patch.end_step = steps * (split + 1) / STACK;
+  }
+  const int row = (patch.row * Place::ROWS + place.row()) * (TILE_M / FOLDS);
   const int column = (patch.column * Place::COLUMNS + place.column()) * TILE_N;
   const int pulled_column = min(column, plan.last_column);
   const bool is_outside = Place::BLOCKS > 1 && (row >= plan.rows || column >= plan.columns);
@@ -46,7 +50,7 @@ __device__ Item item_of(const Plan& plan, Place place, int index) {
 }
 
 // Whole tiles, or equal parts of their K, in the order that a scheduler gives.
-template <typename Place, typename Scheduler>
+template <typename Scheduler>
 struct TiledWork {
   const Plan& plan;
   Place place;
@@ -58,45 +62,8 @@ struct TiledWork {
   __device__ Item at(int index) const { return index == NO_MORE_WORK ? Item{} : item_of(plan, place, index); }
 };
 
-// Stream-K: full waves of whole tiles, and then an equal share of the steps of the patches that are left.
-// A share lies in two patches at most. The later one goes first, since another worker waits for it.
-template <typename Place, typename Scheduler>
-struct StreamedWork {
-  const Plan& plan;
-  Place place;
-  Scheduler scheduler;
-
-  static __device__ int share_start(const Plan& plan, int worker) {
-    return plan.workers.divide((plan.tiling.count() - plan.whole_patches) * plan.steps.value * worker);
-  }
-
-  __device__ Item first() const { return whole(scheduler.first()); }
-
-  __device__ Item lead(const Item& item) const {
-    if (item.index < plan.whole_patches) return whole(item.index + scheduler.schedule.clusters);
-    return share_before((item.index - plan.whole_patches) * plan.steps.value);
-  }
-
-  __device__ Item follow(const Item& item) const { return lead(item); }
-
- private:
-  __device__ Item whole(int index) const {
-    if (index < plan.whole_patches) return item_of(plan, place, index);
-    return scheduler.first() < plan.workers.value ? share_before(share_start(plan, scheduler.first() + 1)) : Item{};
-  }
-
-  __device__ Item share_before(int end) const {
-    const int start = share_start(plan, scheduler.first());
-    if (end <= start) return {};
-    const int patch = plan.steps.divide(end - 1), patch_start = patch * plan.steps.value;
-    Item item = item_of(plan, place, plan.whole_patches + patch);
-    item.first_step = max(start - patch_start, 0), item.end_step = end - patch_start;
-    return item;
-  }
-};
-
 // Groups of rows, each with a B of its own. Only the device knows their sizes, so each warp walks through them.
-template <typename Place, typename Scheduler>
+template <typename Scheduler>
 struct GroupedWork {
   const Plan& plan;
   Place place;

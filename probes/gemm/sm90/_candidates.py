@@ -1,113 +1,118 @@
-"""The designs that are worth ranking for a shape."""
+"""The designs that are worth ranking for a shape: tiles, and the ways to run each."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from gpuprobe.harness.spec import Target
 from gpuprobe.probes.gemm._matrices import Problem, ceil_div, round_up
-from gpuprobe.probes.gemm.sm90._design import LARGEST_CLUSTER, STAGE_ROW_BYTES, WGMMA_ROWS, Design
+from gpuprobe.probes.gemm.sm90._design import LARGEST_CLUSTER, PIECE_BYTES, WGMMA_ROWS, Design
 
 HEIGHTS, WIDTHS = (64, 128, 192, 256), (*range(8, 257, 8), *range(272, 385, 16))
-CLUSTERS = ((1, 1), (2, 1), (1, 2), (2, 2), (4, 1), (1, 4), (4, 2), (2, 4))
+ALONE, SHARING = [(1, 1)], [(2, 1), (1, 2), (2, 2), (4, 1), (1, 4), (4, 2), (2, 4)]  # tiles down and across a cluster
 BASE = Design(stages=16, band=16, overlap=True)  # _settings.py has the last word on its band
 # A cluster cannot span two GPCs. These many SMs of 132 take clusters of each size.
 _USABLE_SMS = {1: 132, 2: 132, 3: 117, 4: 120, 5: 110, 6: 102, 7: 105, 8: 120}
-_DEEP_STEPS = 16  # from here on, one more stage in a short ring is worth a slower store
 _FEWEST_STEPS_A_SPLIT = 4
 _MOST_WAVES_OF_SMALL_TILES = 6
 _MOST_PADDING = 1.2  # the blocks of whole clusters over those that have a tile
+_FOLDS = (2, 3, 4, 5, 6, 8)
+_SYSTEM_SHARED_BYTES = 1024  # of each block
+_MOST_ROWS_A_STAGE = 384  # of a deep one
 
 
-def slots(design: Design, target: Target) -> int:
-    """The clusters that run at once."""
-    return design.blocks_an_sm * max(1, target.sm_count * _USABLE_SMS[design.cluster] // 132 // design.cluster)
-
-
-def candidates(problem: Problem, target: Target) -> Iterator[Design]:
-    for tiled in _tilings(problem, target):
-        for design in _variants(problem, target, tiled):
-            if design.fits_registers(problem) and (stages := design.stage_count(problem, target)) > 1:
-                yield _with_room_shared_out(problem, target, design, stages)
+def slots(cluster: int, target: Target) -> int:
+    """The clusters of this size that run at once."""
+    return max(1, target.sm_count * _USABLE_SMS[cluster] // 132 // cluster)
 
 
 def has_plain_rows(problem: Problem) -> bool:
-    """Swapping and stream-K leave all clipping to TMA, and have no registers for an FP32 C."""
+    """Swapping and turning back leave all clipping to TMA, and have no registers for an FP32 C."""
     return problem.output_bytes == 2 and not problem.is_ragged
 
 
-def _tilings(problem: Problem, target: Target) -> Iterator[Design]:
-    for swapped in (False, True) if has_plain_rows(problem) else (False,):
-        base = BASE.but(swapped=swapped)
-        _, n = base.sides(problem)
+def tiles(problem: Problem, target: Target) -> Iterator[Design]:
+    is_plain = has_plain_rows(problem)
+    for swapped in (False, True) if is_plain else (False,):
+        m, n = BASE.but(swapped=swapped).sides(problem)
         # Of the widths that need as many tiles, only the narrowest.
-        units = (8, 16) if has_plain_rows(problem) else (16,)
-        allowed = [[one for one in WIDTHS if one % unit == 0 and (swapped or one > 8)] for unit in units]
-        if problem.is_scaled:
-            allowed = [[one for one in own if base.but(tile_n=one).can_scale()] for own in allowed]
+        allowed = [
+            [one for one in WIDTHS if not one % unit and (swapped or one > 8)] for unit in (16, 8)[: 1 + is_plain]
+        ]
         widths = sorted({width for own in allowed for width in {ceil_div(n, one): one for one in own[::-1]}.values()})
-        for tile_m, tile_n, (cluster_m, cluster_n) in itertools.product(HEIGHTS, widths, CLUSTERS):
-            design = base.but(tile_m=tile_m, tile_n=tile_n, cluster_m=cluster_m, cluster_n=cluster_n)
-            if _suits(problem, target, design):
-                yield design
+        for tile_m, tile_n in itertools.product(HEIGHTS, widths):
+            tile = BASE.but(tile_m=tile_m, tile_n=tile_n, swapped=swapped)
+            if tile_m - WGMMA_ROWS < m and _suits(problem, target, tile) and tile.fits_registers(problem):
+                yield tile
+    for folds in _FOLDS if is_plain else ():
+        columns = round_up(folds * problem.m, 8)
+        tile = BASE.but(tile_m=64, tile_n=columns, swapped=True, store="direct", splits=folds, summing="block")
+        if columns <= WGMMA_ROWS and tile.can_fold(problem):
+            yield tile
 
 
-def _suits(problem: Problem, target: Target, design: Design) -> bool:
-    (m, n), tile_m, tile_n = design.sides(problem), design.tile_m, design.tile_n
-    if max(tile_m - WGMMA_ROWS, tile_m * (design.cluster_m - 1)) >= m or tile_n * (design.cluster_n - 1) >= n:
-        return False  # a warpgroup or a block would lie wholly outside C
-    patch_m, patch_n = tile_m * design.cluster_m, tile_n * design.cluster_n
-    if round_up(m, patch_m) * round_up(n, patch_n) > _MOST_PADDING * round_up(m, tile_m) * round_up(n, tile_n):
-        return False
-    if design.row_blocks > 1 and (problem.dtype == "e4m3" or tile_n <= 128):
+def _suits(problem: Problem, target: Target, tile: Design) -> bool:
+    (m, n), area = tile.sides(problem), tile.tile_m * tile.tile_n
+    if tile.row_blocks > 1 and (problem.dtype == "e4m3" or tile.tile_n <= 128):
         return False  # narrower ones are the transposes of other tiles
-    if problem.is_fused and design.row_blocks * tile_n > 256:
-        return False  # an activation makes some of these spill, and they gain nothing on shapes outside the fit
-    if tile_m >= m or tile_n >= n:
+    if problem.is_fused and tile.row_blocks * tile.tile_n > 352:
+        return False  # an activation makes some of these spill
+    if tile.tile_m >= m or tile.tile_n >= n or area >= 128 * 128:
         return True
-    waves = ceil_div(m, tile_m) * ceil_div(n, tile_n) / target.sm_count
-    # Rows that straddle cache lines are slow to load, so a large product must share its loads.
-    if problem.k_bytes % STAGE_ROW_BYTES and waves > 1 and design.patch_blocks == 1:
-        return False
-    return waves <= (2 if tile_m * tile_n <= 64 * 64 else _MOST_WAVES_OF_SMALL_TILES) or tile_m * tile_n >= 128 * 128
+    waves = ceil_div(m, tile.tile_m) * ceil_div(n, tile.tile_n) / target.sm_count
+    return waves <= (2 if area <= 64 * 64 else _MOST_WAVES_OF_SMALL_TILES)
 
 
-def _variants(problem: Problem, target: Target, design: Design) -> Iterator[Design]:
+def ways(problem: Problem, target: Target, tile: Design, clusters: Iterable[tuple[int, int]]) -> Iterator[Design]:
+    """Those that fit on the card."""
+    m, n = tile.sides(problem)
+    rows, columns = ceil_div(m, tile.tile_m), ceil_div(n, tile.tile_n)
+    for down, across in clusters:
+        padded = round_up(rows, down) * round_up(columns, across)
+        if down > rows or across > columns or padded > _MOST_PADDING * rows * columns:
+            continue
+        design = tile.but(cluster_m=down, cluster_n=across)
+        for way in _splits(problem, target, design) if tile.folds == 1 else [design] * (down * across == 1):
+            if way.layout(problem).stages_in(target.shared_per_block) > 1:
+                yield way
+
+
+def _splits(problem: Problem, target: Target, design: Design) -> Iterator[Design]:
     """The design with whole tiles, and then each way to give idle SMs a part of K."""
-    tiling, room = design.tiling(problem), slots(design, target)
-    patches, most = tiling.patches, tiling.steps // _FEWEST_STEPS_A_SPLIT
-    deferred = design.but(store="deferred")
-    can_defer = problem.element_bytes == 2 and design.row_blocks == 1 and deferred.fits_registers(problem)
-    whole = deferred if patches > room and can_defer and design.tile_m * design.tile_n >= 128 * 128 else design
-    yield whole
-    if patches > room and design.tile_m < 192:
-        yield design.but(teams=2)
-    is_light = design.tile_m * design.tile_n <= 64 * 128 and design.patch_blocks <= 2
-    if is_light:
-        yield design.but(blocks_an_sm=2)
-    # Stream-K gains under 0.1% on shapes outside the fit, so it gets no new uses.
-    may_share = has_plain_rows(problem) and not problem.is_fused and not problem.is_scaled
-    if (left := patches % room) and may_share and design.patch_blocks <= 4:
-        enough = min(ceil_div(room, left), most)
-        for splits in sorted({min(enough, limit) for limit in (2, 3, 4, 8)} - {0, 1}):
-            yield whole.but(splits=splits, summing="stream")
-    can_stack = design.row_blocks == 1 and patches <= room
-    for splits in range(2, min(most, LARGEST_CLUSTER // design.patch_blocks) + 1) if can_stack else ():
-        stacked = design.but(splits=splits, summing="cluster")
-        if patches <= slots(stacked, target):
-            yield stacked
-        if is_light and patches <= 2 * slots(stacked, target):
-            yield stacked.but(blocks_an_sm=2)
-    if not design.swapped:
-        for splits in sorted({min(int(waves * room / patches), most) for waves in (0.5, 1)} - {0, 1}):
-            yield design.but(splits=splits)
+    patches, room = design.tiling(problem).patches, slots(design.cluster, target)
+    if patches > room:
+        deferred, teams = design.but(store="deferred"), design.but(teams=2)
+        can_defer = problem.element_bytes == 2 and design.row_blocks == 1 and deferred.fits_registers(problem)
+        yield deferred if can_defer and design.tile_m * design.tile_n >= 128 * 128 else design
+        yield from [teams] * (design.tile_m < 192 and teams.fits_registers(problem))
+        return
+    yield design
+    most = ceil_div(problem.k_bytes, PIECE_BYTES) // _FEWEST_STEPS_A_SPLIT
+    for splits in range(2, min(most, LARGEST_CLUSTER // design.cluster) + 1) if design.row_blocks == 1 else ():
+        if patches <= slots(splits * design.cluster, target):
+            yield design.but(splits=splits, summing="cluster")
+    if not design.swapped and (splits := min(room // patches, most)) > 1:
+        yield design.but(splits=splits)
 
 
-def _with_room_shared_out(problem: Problem, target: Target, design: Design, stages: int) -> Design:
-    if design.sums_in("cluster"):
-        apart = design.but(parts_apart=True)
-        if apart.stage_count(problem, target) >= min(stages, 6):
-            return apart
-    if stages >= 6 or design.tiling(problem).steps < _DEEP_STEPS:
-        return design
-    lean = design.but(staging=2048)
-    return lean if lean.stage_count(problem, target) > stages else design
+def room_for_two(problem: Problem, design: Design, target: Target) -> int:
+    """The most stages with which a block of the next launch fits on the same SM, and so can set itself up early."""
+    half = (target.shared_per_block - _SYSTEM_SHARED_BYTES) // 2
+    return (
+        design.layout(problem).stages_in(half)
+        if 2 * design.needed_registers(problem) <= design.even_registers + 16
+        else 0
+    )
+
+
+def other_rings(problem: Problem, target: Target, design: Design) -> Iterator[Design]:
+    """Deeper stages for a small tile, and rings that leave room for the next launch."""
+    rows = design.a_rows(problem) + design.tile_n
+    for deep in (design.but(depth=depth) for depth in (1, 2, 4) if depth == 1 or depth * rows <= _MOST_ROWS_A_STAGE):
+        tiling, stages, short = (
+            deep.tiling(problem),
+            deep.stage_count(problem, target),
+            room_for_two(problem, deep, target),
+        )
+        if tiling.steps >= tiling.splits and stages > 1:
+            yield from [deep] * (deep.depth > 1)
+            yield from [deep.but(stages=short)] * (2 < short < stages)

@@ -10,17 +10,16 @@ from gpuprobe.harness.spec import Array, Gpu, Kernel, Step, Target
 from gpuprobe.probes._common.clusters import resident_clusters
 from gpuprobe.probes._common.tensor_map import ROW_ALIGNMENT, tensor_map
 from gpuprobe.probes.gemm._matrices import Matrix, Operands, Problem, Scales, ceil_div, output, round_up
-from gpuprobe.probes.gemm._tiling import divisor
-from gpuprobe.probes.gemm.sm90._design import LOADED_SCALE_BLOCKS, STAGE_ROW_BYTES, WARP_ROWS, Design
+from gpuprobe.probes.gemm.sm90._design import LOADED_SCALE_BLOCKS, PIECE_BYTES, WARP_ROWS, Design
 from gpuprobe.probes.gemm.sm90._structs import PLAN, SCALE_MAPS, output_struct
 
 _SUM_THREADS = 128
 
 
 class Launch:
-    """All of a launch but its matrices. `resident` is the clusters that the card runs at once, with a block an SM.
+    """All of a launch but its matrices. `resident` is the clusters that the card runs at once.
 
-    `tables` is the addresses of `Plan.sizes` and `Plan.laps`.
+    `tables` is the addresses of `Plan.sizes`, `Plan.laps` and `Plan.counter`. work.cuh defines `is_independent`.
     """
 
     def __init__(
@@ -30,36 +29,29 @@ class Launch:
         target: Target,
         resident: int,
         groups: int = 1,
-        tables: Sequence[int] = (0, 0),
+        tables: Sequence[int] = (0, 0, 0),
+        *,
+        is_independent: bool = False,
     ) -> None:
         self._design, self._problem = design, problem
-        clusters, whole_patches, workers = _shares(design, problem, design.blocks_an_sm * resident)
+        tiling, layout = design.tiling(problem), design.layout(problem)
+        clusters = tiling.patches // design.stack
+        if design.is_resident:
+            clusters = resident if design.table == "groups" else design.whole_clusters(tiling, resident)
         self.stages = design.stage_count(problem, target)
         self.blocks, self.threads = clusters * design.cluster, design.threads(problem)
-        self.shared = design.shared_bytes(problem, self.stages)
-        self.cluster = design.cluster if design.cluster > 1 else 0
-        tiling, settings = design.tiling(problem), (design.early, design.streams_weights, design.in_pairs)
-        extents = (*design.sides(problem), *design.last_corner(problem), groups, *settings, whole_patches)
-        words = [*tiling.argument, *extents, *divisor(workers), *divisor(tiling.steps)]
-        self._plan = np.array((*tables, words), PLAN)
+        self.shared, self.cluster = layout.size(self.stages), design.cluster if design.cluster > 1 else 0
+        extents = *design.sides(problem), *design.last_corner(problem), groups
+        ring = self.stages, layout.stage_bytes, design.a_rows(problem), design.loaded_bytes(problem)
+        settings = design.prefetched, design.early
+        self._plan = np.array((tables, [*tiling.argument, *extents, *ring, *settings], is_independent), PLAN)
 
-    def arguments(
-        self, a: Matrix, b: Matrix, c: Matrix, *, bias: int = 0, flags: Array = 0, parts: Array = 0
-    ) -> tuple[object, ...]:
-        """The kernel's, in its order. `bias` is an address, or 0 for none. `flags` and `parts` are for stream-K."""
+    def arguments(self, a: Matrix, b: Matrix, c: Matrix, *, bias: int = 0) -> tuple[object, ...]:
+        """The kernel's, in its order. `bias` is an address, or 0 for none."""
         design, problem = self._design, self._problem
-        (a, b), (a_loaded, b_loaded) = (b, a) if design.swapped else (a, b), design.loaded_rows(problem)
-        return (
-            _input_map(a, a_loaded),
-            _input_map(b, b_loaded),
-            _output_argument(c, design, problem, bias),
-            self._plan,
-            self.stages,
-            design.a_rows(problem),
-            design.loaded_bytes(problem),
-            flags,
-            parts,
-        )
+        inputs = zip((b, a) if design.swapped else (a, b), design.loaded_rows(problem), strict=True)
+        maps = (_input_map(matrix, rows, design.folds) for matrix, rows in inputs)
+        return *maps, _output_argument(c, design, problem, bias), self._plan
 
 
 class OurGemm:
@@ -80,7 +72,8 @@ class OurGemm:
     ) -> None:
         problem = operands.problem
         self.design, self._operands = design, operands
-        self._tables = sizes, laps  # a launch has only their addresses
+        counter = gpu.zeros(1, np.uint32) if design.scheduler == "atomic" else None
+        self._tables = sizes, laps, counter  # a launch has only their addresses
         self.c = c or output(gpu, problem)
         written = _parts(gpu, self.c, design.splits) if design.sums_in("kernel") else self.c
 
@@ -88,9 +81,7 @@ class OurGemm:
         resident = resident_clusters(gpu, kernel, design.cluster, design.threads(problem)) if design.is_resident else 0
         tables = [0 if table is None else table.data.ptr for table in self._tables]
         launch = Launch(design, problem, gpu.card, resident, len(operands.sizes), tables)
-        self.stages, streamed = launch.stages, design.sums_in("stream")
-        flags = gpu.zeros(launch.blocks * design.consumer_warps if streamed else 1, np.uint32)
-        parts = gpu.output((launch.blocks, design.tile_m, design.tile_n), np.float32) if streamed else 0
+        self.stages = launch.stages
         bias = operands.bias.address if operands.bias else 0
         scales = [_scale_maps(operands.scales, design)] if operands.scales else []
         after = [_sum_splits(gpu, one, design, written, self.c, operands.bias) for one in summing]
@@ -100,7 +91,7 @@ class OurGemm:
                 kernel,
                 launch.blocks,
                 launch.threads,
-                *launch.arguments(operands.a, weights, written, bias=bias, flags=flags, parts=parts),
+                *launch.arguments(operands.a, weights, written, bias=bias),
                 *scales,
                 shared=launch.shared,
                 cluster=launch.cluster,
@@ -114,26 +105,15 @@ class OurGemm:
         self._operands.check_with_guards(self.c)
 
 
-def _shares(design: Design, problem: Problem, slots: int) -> tuple[int, int, int]:
-    """The clusters to launch; and for stream-K, the patches that stay whole and the clusters that share the others."""
-    tiling = design.tiling(problem)
-    if not design.is_resident:
-        return tiling.patches // (design.splits if design.sums_in("cluster") else 1), 0, 1
-    if not design.sums_in("stream"):
-        return slots if design.table == "groups" else design.whole_clusters(tiling, slots), 0, 1
-    left, workers = design.stream_shares(tiling, slots)
-    return slots if tiling.patches >= slots else workers, tiling.patches - left, workers
-
-
-def _input_map(matrix: Matrix, rows: int) -> NDArray[Any]:
-    box, element = (rows, STAGE_ROW_BYTES // matrix.storage.itemsize), "TFLOAT32" if matrix.dtype == "tf32" else ""
-    return tensor_map(matrix.view, box, swizzle=STAGE_ROW_BYTES, element=element)
+def _input_map(matrix: Matrix, rows: int, folds: int) -> NDArray[Any]:
+    box, element = (rows, PIECE_BYTES // matrix.storage.itemsize), "TFLOAT32" if matrix.dtype == "tf32" else ""
+    return tensor_map(matrix.view, (folds, *box) if folds > 1 else box, swizzle=PIECE_BYTES, element=element)
 
 
 def _scale_maps(scales: Scales, design: Design) -> NDArray[Any]:
     """`ScaleMaps` in block_scales.cuh, which a scaled kernel takes after its other arguments."""
     boxes = (scales.tokens, design.tile_tokens), (scales.weights, LOADED_SCALE_BLOCKS)
-    maps: Any = tuple(tensor_map(matrix.view, (1, count)) for matrix, count in boxes)
+    maps: Any = tuple(tensor_map(matrix.view, (design.depth, count)) for matrix, count in boxes)
     return np.array(maps, SCALE_MAPS)
 
 
@@ -145,7 +125,7 @@ def _parts(gpu: Gpu, c: Matrix, splits: int) -> Matrix:
 
 def _output_argument(c: Matrix, design: Design, problem: Problem, bias: int) -> NDArray[Any]:
     size, rows = c.storage.itemsize, c.rows // design.splits if design.sums_in("kernel") else c.rows
-    piece, chunk = ROW_ALIGNMENT // size, design.chunk_bytes(size)
+    piece, chunk = ROW_ALIGNMENT // size, design.chunk_bytes(size, design.layout(problem).warp_staging)
     box = (min(WARP_ROWS, rows), chunk // size)
     if design.swapped:
         box = (chunk // size, WARP_ROWS * design.storing_warps)

@@ -9,56 +9,57 @@ import numpy as np
 from gpuprobe.harness.spec import Target
 from gpuprobe.probes.gemm._matrices import Problem
 from gpuprobe.probes.gemm._tiling import Tiling
-from gpuprobe.probes.gemm.sm90._candidates import has_plain_rows, slots
-from gpuprobe.probes.gemm.sm90._design import STAGE_ROW_BYTES, Design, may_stream
+from gpuprobe.probes.gemm.sm90._candidates import BASE, has_plain_rows, slots
+from gpuprobe.probes.gemm.sm90._design import PIECE_BYTES, Design
 
 # The most that each setting has gained. The gains are measured, but the reasons beside Design's fields are not.
-#   pulled_in 35%, parts_apart 7%, streams_weights 4%, in_pairs 3%, turns_back 2%, even_waves and a square band 1% each.
+#   pulled_in 35%, prefetched 6%, streams_weights 5%, turns_back 2%, even_waves and a square band 1% each.
 # In the kernel, a warpgroup that stores a swapped tile together gains 3% (10% at a shallow K), and 1% comes of one warp
-# in four freeing a stage in a cluster of large tiles.
-# These gain 1% at most, and can cost what follows them: prefetching weights into L2 29%, 256-byte DRAM fetches 14%,
-# passing TMA the default eviction policy 25%, storing small tiles from registers 100%, FP8 with A in registers 7%,
-# and a first lap of the ring without barriers 11%. Spacing out the stores or the warpgroups gains no more.
+# in four freeing a stage in a cluster of large tiles. docs/gemm.md lists what was tried and did not pay.
 
 _NARROWEST_BAND, _WAVES_COUNTED = 2, 32
 _KEPT_BYTES = 24 << 20  # of what many SMs read, L2 keeps about this much, since each of its halves has a copy
-_STAGES_FOR_PAIRS = 8  # waiting for two at once starves a shorter ring
 
 
 def with_settings(problem: Problem, target: Target, design: Design, is_cold: bool) -> Design:
     tiling = design.tiling(problem)
     exceeds_l2 = (problem.m + problem.n) * problem.k_bytes > _KEPT_BYTES
-    has_waves = tiling.rows * tiling.columns >= 2 * slots(design, target)
+    has_waves = tiling.rows * tiling.columns >= 2 * slots(design.cluster, target)
     is_read_once = (tiling.columns if design.swapped else tiling.rows) == 1
-    comes_from_dram = is_cold or problem.n * problem.k_bytes > 2 * _KEPT_BYTES
+    streams = is_read_once and (is_cold or problem.n * problem.k_bytes > 2 * _KEPT_BYTES)
     design = replace(
         design,
-        even_waves=design.splits == 1,
-        turns_back=exceeds_l2 and has_waves and has_plain_rows(problem),
+        even_waves=tiling.splits == 1,
+        turns_back=exceeds_l2 and has_waves and design.splits == 1 and has_plain_rows(problem),
         # Zeros draw less power than an overlap that is multiplied twice, and a long step hides their slow filling.
-        pulled_in=not problem.is_scaled and (not design.is_large or problem.k_bytes % STAGE_ROW_BYTES > 0),
-        streams_weights=may_stream(problem) and is_read_once and comes_from_dram,
+        pulled_in=not design.is_large or problem.k_bytes % PIECE_BYTES > 0,
+        streams_weights=streams,
+        prefetched=design.stage_count(problem, target) // 2 * streams,
     )
     return replace(design, band=_best_band(problem, target, design))
 
 
-def other_settings(problem: Problem, target: Target, design: Design) -> Iterator[Design]:
+def other_settings(problem: Problem, design: Design) -> Iterator[Design]:
     """Those that can win by a percent or two, and need no other build."""
-    if design.has_edge_tiles(problem) and not problem.is_scaled:
+    if design.has_edge_tiles(problem):
         yield replace(design, pulled_in=not design.pulled_in)
     if design.turns_back:
         yield replace(design, band=2 * design.band)
-    if may_stream(problem):
-        yield replace(design, streams_weights=not design.streams_weights)
-        if design.stage_count(problem, target) >= _STAGES_FOR_PAIRS:
-            yield from (replace(design, streams_weights=streams, in_pairs=True) for streams in (False, True))
+    if design.prefetched:
+        yield from (replace(design, prefetched=steps) for steps in (0, 2 * design.prefetched))
+
+
+def without_overlap(design: Design) -> Design:
+    """Such a launch has nothing to fetch early, and need leave no room for the next."""
+    return replace(design, overlap=False, early=True, prefetched=0, stages=max(design.stages, BASE.stages))
 
 
 def _best_band(problem: Problem, target: Target, design: Design) -> int:
     """Of the bands whose waves are nearly square, the one whose waves read the fewest rows."""
     tiling = design.tiling(problem)._replace(by_columns=design.neighbours_share_a)
-    wave = design.whole_clusters(tiling, slots(design, target)) if design.even_waves else slots(design, target)
-    sizes = design.tile_m * design.cluster_m, design.tile_n * design.cluster_n
+    room = slots(design.cluster, target)
+    wave = design.whole_clusters(tiling, room) if design.even_waves else room
+    sizes = design.tile_m // design.folds * design.cluster_m, design.tile_n * design.cluster_n
     across, along = sizes[::-1] if tiling.by_columns else sizes
     square = math.sqrt(wave * along / across)
     bands = range(max(_NARROWEST_BAND, round(square / 1.5)), max(_NARROWEST_BAND, round(square * 1.5)) + 1)

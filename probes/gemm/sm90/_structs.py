@@ -7,7 +7,8 @@ import numpy as np
 
 from gpuprobe.probes._common.tensor_map import MAP_BYTES
 
-PLAN = np.dtype([("sizes", "u8"), ("laps", "u8"), ("words", "u4", 34)], align=True)  # in work.cuh
+# In work.cuh. The last field takes in the padding, which NumPy would leave unset.
+PLAN = np.dtype([("tables", "u8", 3), ("words", "u4", 30), ("is_independent", "u8")])
 SCALE_MAPS = np.dtype([("tokens", "u1", MAP_BYTES), ("weights", "u1", MAP_BYTES)])  # in block_scales.cuh
 
 

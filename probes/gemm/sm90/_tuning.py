@@ -8,56 +8,64 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from gpuprobe.harness.spec import Target, Unsupported
+from gpuprobe.probes.gemm._burst import LONG_FLOP
 from gpuprobe.probes.gemm._matrices import Problem
-from gpuprobe.probes.gemm.sm90._candidates import candidates
+from gpuprobe.probes.gemm.sm90._candidates import ALONE, SHARING, other_rings, tiles, ways
 from gpuprobe.probes.gemm.sm90._cost_model import columns, cycles, traits
 from gpuprobe.probes.gemm.sm90._design import Design
 from gpuprobe.probes.gemm.sm90._settings import with_settings
 
 COSTS_FILE = Path(__file__).with_name("_costs.toml")
-SHORTLIST, _MOST_OF_A_FAMILY = 24, 2
+_SHORTLIST, _SHORTLIST_IF_LONG, _MOST_OF_A_FAMILY = 16, 10, 3
 _DOUBT, _DOUBT_CYCLES = 0.06, 3500  # how far behind the first a design may be estimated and still win
+_REFINED = 24
 
 
-def family(design: Design) -> tuple[object, ...]:
-    """The model errs alike on designs with the same mechanisms."""
-    summing = design.splits > 1 and design.summing
-    return design.swapped, summing, design.teams, design.blocks_an_sm, design.patch_blocks, design.tile_m
+@functools.cache
+def _costs() -> SimpleNamespace:
+    return SimpleNamespace(**tomllib.loads(COSTS_FILE.read_text()))
 
 
 def ranked(problem: Problem, target: Target, is_cold: bool) -> list[tuple[Design, float]]:
-    """Each candidate with its estimated cycles, the least first."""
-    designs, costs = list(candidates(problem, target)), SimpleNamespace(**tomllib.loads(COSTS_FILE.read_text()))
-    if not designs:
+    """Designs with their estimated cycles, the least first. Only the best tiles get clusters, and then other rings."""
+    found: list[tuple[Design, float]] = []
+
+    def add(designs: list[Design]) -> list[Design]:
+        if designs:
+            table = columns(traits(problem, design, target, is_cold) for design in designs)
+            # Rounded, so that no machine's last bit can break a tie its own way.
+            found.extend(zip(designs, cycles(table, _costs()).round(3).tolist(), strict=True))
+            found.sort(key=lambda pair: pair[1])
+        return [design for design, _ in found]
+
+    tile_of = {way: tile for tile in tiles(problem, target) for way in ways(problem, target, tile, ALONE)}
+    if not tile_of:
         raise Unsupported("no design for this shape fits in the card's shared memory")
-    table = columns(traits(problem, design, target, is_cold) for design in designs)
-    # Rounded, so that no machine's last bit can break a tie its own way.
-    early, late = (cycles(SimpleNamespace(**vars(table) | {"is_late": mode}), costs).round(3) for mode in (0, 1))
-    both = zip(designs, early.tolist(), late.tolist(), strict=True)
-    estimates = [(design.but(early=own <= other), min(own, other)) for design, own, other in both]
-    return sorted(estimates, key=lambda pair: pair[1])
+    best = list(dict.fromkeys(map(tile_of.__getitem__, add(list(tile_of)))))[:_REFINED]
+    order = add([way for tile in best for way in ways(problem, target, tile, SHARING)])
+    add([ring for way in varied(order, _REFINED, 4) for ring in other_rings(problem, target, way)])
+    return found
 
 
 def varied(designs: Iterable[Design], count: int, most_of_a_family: int) -> list[Design]:
-    """The first few, with no family taking all the places."""
-    chosen, seen, sizes = list[Design](), set[Design](), Counter[tuple[object, ...]]()
-    for design in designs:
-        # Stream-K's limit on parts changes little, so only the best limit stays.
-        alike = design.but(splits=2) if design.sums_in("stream") else design
-        if alike not in seen and sizes[kin := family(design)] < most_of_a_family:
-            chosen.append(design)
-            sizes[kin] += 1
-        if len(chosen) == count:
-            break
-        seen.add(alike)
+    """The first few, with no family taking all the places. The model errs alike on designs with the same mechanisms."""
+    chosen, sizes = list[Design](), Counter[tuple[object, ...]]()
+    for one in designs:
+        family = one.splits > 1 and one.summing, one.teams, min(one.patch_blocks, 4), one.tile_m
+        if sizes[family] < most_of_a_family and len(chosen) < count:
+            chosen.append(one)
+            sizes[family] += 1
     return chosen
 
 
 @functools.cache
-def shortlist(problem: Problem, target: Target, is_cold: bool = False) -> list[Design]:
+def shortlist(problem: Problem, target: Target, is_cold: bool = False, is_sustained: bool = False) -> list[Design]:
     estimates = ranked(problem, target, is_cold)
     reach = (1 + _DOUBT) * estimates[0][1] + _DOUBT_CYCLES
-    best = varied((design for design, own in estimates if own <= reach), SHORTLIST, _MOST_OF_A_FAMILY)
+    close = [design for design, own in estimates if own <= reach]
+    if is_sustained:  # multicast saves power, which a burst hardly shows
+        close = [design for design in close if design.patch_blocks > 1] or close
+    best = varied(close, _SHORTLIST if problem.flop < LONG_FLOP else _SHORTLIST_IF_LONG, _MOST_OF_A_FAMILY)
     return [with_settings(problem, target, design, is_cold) for design in best]
 
 

@@ -16,7 +16,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import gpuprobe.harness.spec as gp
-from gpuprobe.probes.gemm._burst import BURST, SUSTAINED
+from gpuprobe.probes.gemm._burst import BURST, LIGHT_BURST, LIGHT_FLOP, SUSTAINED
 from gpuprobe.probes.gemm._cublas import CublasRival
 from gpuprobe.probes.gemm._cublas_lt import NEAREST_EPILOGUE, CublasLtGemm, default_rival
 from gpuprobe.probes.gemm._ladder import CUBE, LARGEST_SIDE, Ladder, changes_up_to, largest_gains
@@ -24,6 +24,7 @@ from gpuprobe.probes.gemm._matrices import Dtype, Epilogue, Operands, Problem, d
 from gpuprobe.probes.gemm.sm90._design import MOST_STAGES, Design
 from gpuprobe.probes.gemm.sm90._launch import OurGemm
 from gpuprobe.probes.gemm.sm90._search import searched
+from gpuprobe.probes.gemm.sm90._settings import without_overlap
 from gpuprobe.probes.gemm.sm90._tuning import shortlist
 
 LADDER: Ladder = {
@@ -62,12 +63,12 @@ class Case:
     kernel=autotuned: the fastest of the model's best few designs, by timing
     cache=warm: every launch reads the same B, which L2 keeps if it can
     cache=cold: launches take turns among copies of B that exceed L2, as a model's weights do
-    epilogue=bias: a bias is added to the FP32 sums, for bf16 and f16; never run on a card
-    epilogue=bias-gelu: a bias and the exact GELU, against cuBLASLt's tanh form; never run on a card
-    epilogue=bias-gelu-tanh: a bias and GELU's tanh form; never run on a card
-    epilogue=bias-silu: a bias and SiLU, against cuBLASLt's bias alone; never run on a card
-    scales=block: for e4m3, a scale for each 1 x 128 of A and each 128 x 128 of B; never run on a card
-    mode=sustained: each contender runs alone for 1.5 s first, and its energy is measured; never run on a card
+    epilogue=bias: a bias is added to the FP32 sums, for bf16 and f16
+    epilogue=bias-gelu: a bias and the exact GELU, against cuBLASLt's tanh form
+    epilogue=bias-gelu-tanh: a bias and GELU's tanh form
+    epilogue=bias-silu: a bias and SiLU, against cuBLASLt's bias alone
+    scales=block: for e4m3, a scale for each 1 x 128 of A and each 128 x 128 of B
+    mode=sustained: each contender runs alone for 1.5 s first, and its energy is measured
     """
 
     kernel: Literal[
@@ -105,15 +106,15 @@ class Case:
 PROBE = gp.define(Case)
 PROBE.cases(kernel=gp.EVERY)
 PROBE.pinned_cases(Case("autotuned", m=8192, n=8192, k=8192))
-PROBE.cases(*(Case(m=side, n=side, k=side) for side in (8192, 2048, 1024)), Case(dtype="f16"))
+PROBE.cases(*(Case(m=side, n=side, k=side) for side in (8192, 2048)))
 PROBE.cases(*(Case(dtype="tf32", m=side, n=side, k=side) for side in (80, 200, 512, 1440, 1536, 2048, 4096)))
-PROBE.cases(Case(m=32, n=8192, k=8192), Case(m=8192, n=32, k=8192))
-PROBE.cases(Case(m=128, n=128, k=32768), Case(m=3000, n=5000, k=1000))
+PROBE.cases(Case(m=32, n=8192, k=8192), Case(m=128, n=128, k=32768))
 PROBE.pinned_cases(
     *(Case("autotuned", "bf16", *shape) for shape in ((6000,) * 3, (200, 1280, 8192), (4608, 256, 4480)))
 )
 PROBE.pinned_cases(Case("autotuned", m=32, n=8192, k=8192, cache="cold"))
 PROBE.pinned_cases(*(Case("autotuned", "e4m3", *shape) for shape in ((4096,) * 3, (8192,) * 3, (64, 7168, 16384))))
+PROBE.pinned_cases(Case(m=4, cache="cold"), Case(m=2048, epilogue="bias-gelu"), Case(dtype="e4m3", scales="block"))
 PROBE.quick()
 PROBE.metric("tflops", least_change=0.03)
 PROBE.metric("cublas_tflops", title="cuBLAS", least_change=0.03)
@@ -155,7 +156,7 @@ PROBE.headline("TF32 GEMM", "tflops", where=TUNED | {"dtype": "tf32"})
 
 def designs_of(case: Case, target: gp.Target) -> Sequence[Design]:
     if case.kernel not in LADDER:
-        best = shortlist(case.problem, target, case.cache == "cold")
+        best = shortlist(case.problem, target, case.cache == "cold", case.mode == "sustained")
         return best if case.kernel == "autotuned" else best[:1]
     design = Design(**changes_up_to(LADDER, case.kernel))
     if design.store == "deferred" and case.dtype in ("tf32", "e4m3"):
@@ -179,7 +180,7 @@ def contenders_of(case: Case, gpu: gp.Gpu, operands: Operands) -> Sequence[OurGe
     designs = designs_of(case, gpu.card)
     if case.kernel == "autotuned":
         return searched(gpu, designs, operands)
-    return [OurGemm(gpu, one, operands) for one in dict.fromkeys((designs[0], replace(designs[0], overlap=False)))]
+    return [OurGemm(gpu, one, operands) for one in (designs[0], *[without_overlap(designs[0])] * designs[0].overlap)]
 
 
 @PROBE.trial
@@ -191,7 +192,7 @@ def trial(case: Case, gpu: gp.CaseGpu) -> gp.Trial:
     notes = {"design": f"{ours.design}, {ours.stages}-stage", **cublas.notes()}
     if theirs is not operands:
         notes["cublas_epilogue"] = theirs.problem.epilogue
-    if serial:
+    if serial and case.mode == "burst":  # a sustained product is too long for overlap to matter
         rivals["serial"] = serial[0]
     if case.kernel not in LADDER:
         rivals["heuristic"] = heuristic = CublasLtGemm(gpu, theirs)
@@ -202,15 +203,15 @@ def trial(case: Case, gpu: gp.CaseGpu) -> gp.Trial:
             contender.check()
 
     def figures(timed: gp.Timed) -> gp.Figures:
-        default, serial = timed.rivals["cublas"].seconds, timed.rivals.get("serial", timed).seconds
-        own = {"vs_cublas_serial": default / serial}
+        default, own = timed.rivals["cublas"].seconds, dict[str, float]()
+        best = min(default, timed.rivals["heuristic"].seconds) if "heuristic" in rivals else None
         if theirs is operands:
             apart = difference(gpu, ours.c, cublas.c)
             own |= {"max_abs": apart["max_abs"], "max_rel": apart["max_rel"]}
-        if "heuristic" not in rivals:
-            return own
-        best = min(default, timed.rivals["heuristic"].seconds)
-        return own | {"vs_cublaslt": best / timed.seconds, "vs_cublaslt_serial": best / serial}
+        if case.mode == "burst":
+            alone = timed.rivals.get("serial", timed).seconds
+            own |= {"vs_cublas_serial": default / alone} | ({"vs_cublaslt_serial": best / alone} if best else {})
+        return own | ({"vs_cublaslt": best / timed.seconds} if best else {})
 
     return gp.Trial(
         ours.steps,
@@ -218,7 +219,7 @@ def trial(case: Case, gpu: gp.CaseGpu) -> gp.Trial:
         flop=case.problem.flop,
         peak=f"tensor.{case.dtype}",
         figures=figures,
-        timer=BURST if case.mode == "burst" else SUSTAINED,
+        timer=SUSTAINED if case.mode == "sustained" else LIGHT_BURST if case.problem.flop < LIGHT_FLOP else BURST,
         rivals={name: rival.steps for name, rival in rivals.items()},
         notes=notes,
     )

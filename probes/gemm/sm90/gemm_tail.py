@@ -24,7 +24,7 @@ import gpuprobe.harness.spec as gp
 from gpuprobe.probes.gemm._burst import BURST
 from gpuprobe.probes.gemm._cublas import CublasGemm, cublas
 from gpuprobe.probes.gemm._matrices import VERIFY_KERNELS, Operands, Problem, normal, normal_operands, round_up
-from gpuprobe.probes.gemm.sm90._design import STAGE_ROW_BYTES, Design
+from gpuprobe.probes.gemm.sm90._design import PIECE_BYTES, Design
 from gpuprobe.probes.gemm.sm90._launch import OurGemm
 from gpuprobe.probes.gemm.sm90._tuning import tuned
 
@@ -65,7 +65,7 @@ PROBE.plot("The tuned kernel, in TF32", x="size", y="tuned_tflops", kind="bar", 
 
 
 def padded_to_tiles(problem: Problem) -> Problem:
-    depth = round_up(problem.k, STAGE_ROW_BYTES // problem.element_bytes)
+    depth = round_up(problem.k, PIECE_BYTES // problem.element_bytes)
     return Problem(problem.dtype, round_up(problem.m, TILE), round_up(problem.n, TILE), depth)
 
 

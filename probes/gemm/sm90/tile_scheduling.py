@@ -23,11 +23,11 @@ from numpy.typing import NDArray
 import gpuprobe.harness.spec as gp
 from gpuprobe.probes.gemm._burst import BURST
 from gpuprobe.probes.gemm._matrices import VERIFY_KERNELS, Operands, Problem, ceil_div, normal
-from gpuprobe.probes.gemm.sm90._design import STAGE_ROW_BYTES, Design, Scheduler
+from gpuprobe.probes.gemm.sm90._design import PIECE_BYTES, Design, Scheduler
 from gpuprobe.probes.gemm.sm90._launch import OurGemm
 
 TILE, WAVES, DEPTH = 128, 8, 2048
-STEP = STAGE_ROW_BYTES // 2  # elements of K
+STEP = PIECE_BYTES // 2  # elements of K
 SHAPES = {f"{side}-cubed": (side, side, side) for side in (2048, 4096, 8192)} | {"decode": (32, 8192, 8192)}
 Workload = Literal["even", "uneven", "partial-wave", "2048-cubed", "4096-cubed", "8192-cubed", "decode"]
 TRACED_BURSTS = 3  # only the last launch of a burst leaves its laps, and one launch is noisy

@@ -10,10 +10,9 @@ from gpuprobe.harness.build.source import unit_of
 from gpuprobe.harness.errors import BuildError, WrongOutput
 from gpuprobe.harness.running.catalog import load_probe
 from tests.probes.made_up import checked_trial, findings_of
-from tools.drafts import DRAFTS
 from tools.lock.stand_in import CARDS
 
-NAME = DRAFTS["divergence"]
+NAME = "divergence"
 
 
 def model(lost_trips=0, follows_lane_0=False):

@@ -8,10 +8,9 @@ from gpuprobe.harness.errors import WrongOutput
 from gpuprobe.harness.running.catalog import load_probe
 from gpuprobe.harness.spec import Timed
 from tests.probes.made_up import checked_trial, findings_of
-from tools.drafts import DRAFTS
 from tools.lock.stand_in import CARDS
 
-NAME = DRAFTS["fast-math"]
+NAME = "fast-math"
 
 
 def kernel_of(function):

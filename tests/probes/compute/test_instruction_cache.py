@@ -10,9 +10,8 @@ from gpuprobe.harness.device.vendor import planning_target
 from gpuprobe.harness.errors import WrongOutput
 from gpuprobe.harness.running.catalog import load_probe
 from tests.probes.made_up import checked_trial, findings_of
-from tools.drafts import DRAFTS
 
-NAME = DRAFTS["instruction-cache"]
+NAME = "instruction-cache"
 probe = load_probe(NAME).module
 
 

@@ -8,9 +8,8 @@ import pytest
 from gpuprobe.harness.errors import Unsupported, WrongOutput
 from gpuprobe.harness.running.catalog import load_probe
 from tests.probes.made_up import checked_trial, findings_of
-from tools.drafts import DRAFTS
 
-NAME = DRAFTS["latency-hiding"]
+NAME = "latency-hiding"
 probe = load_probe(NAME).module
 FIRST, SECOND = "LDG.E.128 R4, desc[UR8][R2.64]", "LDG.E.128 R8, desc[UR8][R2.64+0x200]"
 USE = "IADD3 R0, R7, R6, R0"

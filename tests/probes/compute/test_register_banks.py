@@ -11,10 +11,9 @@ from gpuprobe.harness.running.catalog import load_probe
 from gpuprobe.harness.store.database import Store
 from gpuprobe.harness.store.locate import RECORDED
 from tests.probes.made_up import checked_trial, findings_of
-from tools.drafts import DRAFTS
 from tools.lock.stand_in import CARDS
 
-NAME = DRAFTS["register-banks"]
+NAME = "register-banks"
 probe = load_probe(NAME).module
 
 

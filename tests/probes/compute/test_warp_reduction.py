@@ -5,9 +5,8 @@ import pytest
 
 from gpuprobe.harness.errors import WrongOutput
 from tests.probes.made_up import checked_trial, findings_of
-from tools.drafts import DRAFTS
 
-NAME = DRAFTS["warp-reduction"]
+NAME = "warp-reduction"
 
 
 def model(distances=(16, 8, 4, 2, 1), lost_trips=0):

@@ -13,14 +13,13 @@ from gpuprobe.harness.errors import Unsupported, WrongOutput
 from gpuprobe.harness.measuring.case import measure, verify
 from gpuprobe.harness.running.catalog import load_probe
 from gpuprobe.harness.spec.axes import params_of
+from gpuprobe.probes.memory._chip_layout import fitted_mask, sides_of
+from gpuprobe.probes.memory._chip_survey import survey
 from gpuprobe.reports.render.chip import draw_chip
 from tests.probes.made_up import findings_of
 from tests.probes.memory.simulated_chip import SimulatedChip
-from tools.drafts import DRAFTS
-from tools.drafts._chip_layout import fitted_mask, sides_of
-from tools.drafts._chip_survey import survey
 
-PROBE = load_probe(DRAFTS["chip-map"])
+PROBE = load_probe("chip-map")
 UNEVEN = [(4, 1), (8, 0), (8, 1), (8, 0), (8, 1), (8, 0), (9, 1), (9, 0)]
 SMALL = [(3, 0), (5, 1), (7, 0)]
 
@@ -179,4 +178,4 @@ def test_near_reads_are_advised_only_for_a_gain_past_the_noise(rate, energy, wor
         gains = (rate, energy) if case.reads == "near" else (1, 1)
         return {"gb_per_s": 3000 * gains[0], "pj_per_byte": 100 * gains[1], "watts": 500}
 
-    assert words in findings_of(DRAFTS["chip-map"], figures)["near_dram"]
+    assert words in findings_of("chip-map", figures)["near_dram"]

@@ -11,15 +11,14 @@ from gpuprobe.harness.measuring.case import verify
 from gpuprobe.harness.records import Case, Figure
 from gpuprobe.harness.running.catalog import load_probe
 from gpuprobe.probes._common.number_formats import decode, encode
+from gpuprobe.probes.tensor._adder import DEPTH, NO_EXPONENT, ROUNDINGS, Adder, mismatches
+from gpuprobe.probes.tensor._dot_products import infer, random_operands, storage_of
 from tests.probes.tensor.exact_adder import exact_diagonal, exact_product
-from tools.drafts import DRAFTS
-from tools.drafts._adder import DEPTH, NO_EXPONENT, ROUNDINGS, Adder, mismatches
-from tools.drafts._dot_products import infer, random_operands, storage_of
 
-NAME = DRAFTS["tensor-numerics"]
+NAME = "tensor-numerics"
 HOPPER_BF16 = Adder("bf16", 16, 25, lowest_exponent=-133)
 HOPPER_FP8 = Adder("e4m3", 32, 13, sum_bits=13)
-# From the sources that tools/drafts/_adder.py names.
+# From the sources that probes/tensor/_adder.py names.
 PUBLISHED = {
     "ampere f16": Adder("f16", 8, 24),
     "ampere bf16": Adder("bf16", 8, 24, lowest_exponent=-132),

@@ -5,9 +5,8 @@ import pytest
 
 from gpuprobe.harness.errors import WrongOutput
 from tests.probes.made_up import checked_trial, findings_of
-from tools.drafts import DRAFTS
 
-NAME = DRAFTS["async-copy"]
+NAME = "async-copy"
 
 
 def kernel_that(*, reads=lambda visits: visits, skips=0):

@@ -19,22 +19,24 @@ H100 = Target("sm_90a", 132, 232448)
 def test_every_design_that_a_search_may_try_can_scale_and_fits(shape):
     problem = Problem("e4m3", *shape, is_scaled=True)
     for first in shortlist(problem, H100):
-        for design in (first, *other_settings(problem, H100, first)):
+        for design in (first, *other_settings(problem, first)):
             assert design.kernels(problem)[0].defines["SCALED"]
-            assert design.blocks_an_sm * design.shared_bytes(problem, design.stage_count(problem, H100)) <= 232448
+            assert design.layout(problem).size(design.stage_count(problem, H100)) <= 232448
 
 
-@pytest.mark.parametrize("design", [Design(64, 96), Design(64, 64, pulled_in=True)], ids=["straddling", "pulled in"])
-def test_a_tile_that_would_take_the_wrong_scales_is_refused(design):
-    with pytest.raises(ValueError, match="block scales need"):
-        design.kernels(Problem("e4m3", 200, 200, 200, is_scaled=True))
+@pytest.mark.parametrize(
+    ("design", "corner"), [(Design(64, 96), (140, 128)), (Design(64, 56, swapped=True), (144, 148))], ids=str
+)
+def test_a_tile_is_pulled_in_only_so_far_that_it_still_finds_its_scales(design, corner):
+    """Tokens start on a multiple of 4. Weights start on one of 32 in a tile 96 wide, and of a warp's 16 if swapped."""
+    assert design.but(pulled_in=True).last_corner(Problem("e4m3", 201, 200, 200, is_scaled=True)) == corner
 
 
 def test_a_stage_waits_for_the_bytes_of_its_four_boxes():
     with stand_in_libraries() as libraries:
         gpu = libraries.gpu = StandInGpu(CARDS[0])
         operands = normal_operands(gpu, Problem("e4m3", 22, 600, 300, is_scaled=True))
-        [step] = OurGemm(gpu, Design(64, 24, swapped=True), operands).steps
+        [step] = OurGemm(gpu, design := Design(64, 24, swapped=True), operands).steps
         gpu.take_calls()
         step()
     [launch] = gpu.take_calls()
@@ -46,7 +48,7 @@ def test_a_stage_waits_for_the_bytes_of_its_four_boxes():
         "{5 3}, {32}, {8 1}",
     ):
         assert own in launch
-    assert f", {128 * (64 + 22) + 4 * (24 + 8)}, " in launch
+    assert design.loaded_bytes(operands.problem) == 128 * (64 + 22) + 4 * (24 + 8)
 
 
 def test_cublaslt_gets_the_weights_scales_first_and_cannot_take_any_m():

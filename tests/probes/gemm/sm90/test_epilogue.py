@@ -66,9 +66,10 @@ def test_the_bias_is_loaded_after_the_wait_and_before_the_multiplies(design):
     multiply = next(place for place, opcode in enumerate(opcodes) if opcode.startswith("HGMMA"))
     loads = [place for place, opcode in enumerate(opcodes) if opcode.startswith("LDG")]
     stage_wait = next(place for place, opcode in enumerate(opcodes) if opcode.startswith("SYNCS.PHASECHK"))
-    assert opcodes.count("ACQBULK") == 2  # the consumers' wait, and the producer's
+    assert opcodes.count("ACQBULK") == 3  # the consumers' wait, an independent launch's last one, and the producer's
     assert opcodes.index("ACQBULK") < loads[0] <= loads[-1] < stage_wait < multiply
-    assert {opcodes[place] for place in loads} == {"LDG.E"}  # the read-only kind may be moved above the wait
+    # The read-only kind may be moved above the wait, and in an independent launch the plain kind may hit a stale L1.
+    assert {opcodes[place] for place in loads} == {"LDG.E.STRONG.GPU"}
 
 
 @pytest.mark.parametrize(

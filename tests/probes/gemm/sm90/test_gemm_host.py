@@ -4,6 +4,7 @@ import typing
 from unittest.mock import MagicMock
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
@@ -21,10 +22,12 @@ from gpuprobe.probes.gemm._burst import fastest
 from gpuprobe.probes.gemm._matrices import Operands, Problem, normal, require_memory
 from gpuprobe.probes.gemm._tiling import divisor
 from gpuprobe.probes.gemm.sm90 import _design, _launch, _search, gemm, gemm_tail, grouped_gemm, tile_scheduling
+from gpuprobe.probes.gemm.sm90._cost_model import columns, traits
 from gpuprobe.probes.gemm.sm90._design import Design
-from gpuprobe.probes.gemm.sm90._settings import other_settings, with_settings
+from gpuprobe.probes.gemm.sm90._settings import other_settings, with_settings, without_overlap
 from gpuprobe.probes.gemm.sm90._tuning import shortlist, tuned
 from tests.scripted import ScriptedGpu
+from tools.gemm import fit, sweep
 from tools.lock.libraries import stand_in_libraries
 from tools.lock.stand_in import CARDS, StandInGpu
 
@@ -49,9 +52,10 @@ def test_every_shortlisted_design_can_be_launched_for_any_shape(problem, target,
     assert designs
     for design in designs:
         tiling, stages, (m, n) = design.tiling(problem), design.stage_count(problem, target), design.sides(problem)
+        layout = design.layout(problem)
         assert stages >= 2
-        assert design.blocks_an_sm * design.shared_bytes(problem, stages) <= target.shared_per_block
-        assert tiling.rows * design.cluster_m * design.tile_m >= m
+        assert layout.size(stages) <= target.shared_per_block
+        assert tiling.rows * design.cluster_m * (design.tile_m // design.folds) >= m
         assert tiling.columns * design.cluster_n * design.tile_n >= n
         loads = (
             design.loaded_rows(problem),
@@ -61,33 +65,18 @@ def test_every_shortlisted_design_can_be_launched_for_any_shape(problem, target,
         for rows, slices, held in zip(*loads, strict=True):
             assert 1 <= rows <= 256
             assert slices == 1 or rows * slices == held
-        assert design.splits <= tiling.steps
+        assert tiling.splits <= tiling.steps
         assert design.cluster <= 8
-        assert design.chunk_bytes(problem.output_bytes) <= design.tile_n * problem.output_bytes
+        assert design.chunk_bytes(problem.output_bytes, layout.warp_staging) <= design.stored_n * problem.output_bytes
         assert design.tile_n * problem.output_bytes % 16 == 0
-        if design.swapped or design.clips_overlaps or design.tile_n % 16:
+        if design.swapped or design.turns_back or design.tile_n % 16:
             assert (problem.is_ragged, problem.output_bytes) == (False, 2)
         if design.sums_in("cluster"):
-            parts = -(-design.consumer_warps // design.splits) * design.splits * 16 * design.tile_n * 4
-            ring = stages * (design.a_rows(problem) + design.tile_n) * 128
-            after_staging = design.shared_bytes(problem, stages) - 1024 - ring - design.consumer_warps * design.staging
-            assert parts <= (after_staging if design.parts_apart else ring)
+            assert design.stack * design.stored_n >= design.tile_n
+            assert 1024 + design.consumer_warps * design.stack * 16 * design.stored_n * 4 <= layout.size(stages)
             assert (design.teams, design.store, design.row_blocks) == (1, "staged", 1)
-        for other in other_settings(problem, target, design):
+        for other in (*other_settings(problem, design), without_overlap(design)):
             assert other.kernels(problem) == design.kernels(problem)
-            assert not other.in_pairs or stages >= 3
-
-
-@given(problems, st.sampled_from([2, 3, 8, 64]))
-def test_stream_k_gives_every_worker_a_step_and_at_most_two_tiles(problem, splits):
-    design = Design(128, 64, splits=splits, summing="stream")
-    tiling = design.tiling(problem)
-    clusters, whole, workers = _launch._shares(design, problem, ScriptedGpu().card.sm_count)
-    left = (tiling.patches - whole) * tiling.steps
-    assert whole % clusters == 0
-    assert workers <= clusters <= ScriptedGpu().card.sm_count
-    assert not left or workers <= left <= workers * tiling.steps
-    assert left * workers < 2**31
 
 
 @pytest.mark.parametrize("shape", [(32, 8192, 8192), (128, 128, 65536), (1440, 1440, 1440), (8192, 8192, 8192)])
@@ -95,8 +84,7 @@ def test_stream_k_gives_every_worker_a_step_and_at_most_two_tiles(problem, split
 def test_the_tuned_design_gives_most_sms_work(shape, sm_count):
     problem = Problem("bf16", *shape)
     design = tuned(problem, dataclasses.replace(H100, sm_count=sm_count))
-    parts = design.splits if design.sums_in("stream") else 1
-    assert design.tiling(problem).patches * design.patch_blocks * parts > 0.45 * sm_count
+    assert design.tiling(problem).patches * design.patch_blocks > 0.45 * sm_count
 
 
 @pytest.mark.parametrize(
@@ -104,11 +92,13 @@ def test_the_tuned_design_gives_most_sms_work(shape, sm_count):
     [
         ({"table": "groups", "overlap": True}, "before the wait"),
         ({"table": "depths", "overlap": True}, "before the wait"),
-        ({"specialised": False, "scheduler": "single", "overlap": True}, "no producer warp"),
+        ({"specialised": False}, "no producer warp"),
+        ({"splits": 2, "summing": "block"}, "a folded tile is"),
+        ({"splits": 2, "store": "direct"}, "parts for a second kernel"),
         ({"tile_n": 100}, "tile_n cannot be 100"),
         ({"summing": "atomic"}, "summing cannot be 'atomic'"),
         ({"cluster_m": 4, "splits": 3, "summing": "cluster"}, "at most 8 blocks"),
-        ({"scheduler": "atomic", "splits": 2, "summing": "stream"}, "exclude each other"),
+        ({"scheduler": "atomic", "splits": 2, "summing": "cluster"}, "exclude each other"),
         ({"swapped": True, "store": "direct"}, "only TMA stores"),
     ],
 )
@@ -119,10 +109,14 @@ def test_a_design_that_cannot_work_is_refused_however_it_was_made(fields, compla
         Design().but(**fields).kernels(Problem("bf16", 256, 256, 256))
 
 
-def test_a_size_on_which_the_host_and_the_kernel_disagree_stops_the_build(monkeypatch):
-    monkeypatch.setattr(_design, "CONTROL_BYTES", 2048)
+@pytest.mark.parametrize(
+    ("name", "value", "complaint"),
+    [("_CONTROL_BYTES", 0, "the barriers fit"), ("LOADED_SCALE_BLOCKS", 4, "the host has another")],
+)
+def test_a_size_on_which_the_host_and_the_kernel_disagree_stops_the_build(monkeypatch, name, value, complaint):
+    monkeypatch.setattr(_design, name, value)
     [kernel] = Design().kernels(Problem("bf16", 256, 256, 256))
-    with pytest.raises(BuildError, match="the host has another CONTROL_BYTES"):
+    with pytest.raises(BuildError, match=complaint):
         compile_cubin(unit_of(kernel, "sm_90a"))
 
 
@@ -188,7 +182,7 @@ def test_the_fp8_tolerance_passes_cut_products_and_fails_one_lost_product():
 )
 def test_a_close_heat_is_settled_by_a_final(heat, final, winner):
     gpu = MagicMock(**{"race.side_effect": [heat, final]})
-    assert fastest(gpu, [[place] for place in range(len(heat))]) == winner
+    assert fastest(gpu, [[place] for place in range(len(heat))], 1e9) == winner
 
 
 def test_the_search_finds_a_setting_that_the_rule_lacks_and_a_plain_winner_of_its_own(monkeypatch):
@@ -206,6 +200,45 @@ def test_the_search_finds_a_setting_that_the_rule_lacks_and_a_plain_winner_of_it
     ours, serial = _search.searched(gpu, designs, MagicMock(problem=problem))
     assert ours.design == dataclasses.replace(designs[0], pulled_in=True)
     assert (serial.design.tile_m, serial.design.overlap) == (128, False)
+
+
+@pytest.mark.parametrize(("k", "is_late"), [(512, False), (16384, True)])
+def test_a_late_launch_is_raced_only_in_a_product_long_enough_to_gain_by_it(monkeypatch, k, is_late):
+    monkeypatch.setattr(_search, "output", MagicMock())
+    monkeypatch.setattr(_search, "OurGemm", lambda gpu, design, *_: MagicMock(design=design, steps=design))
+    gpu = MagicMock(race=lambda contenders, *_: [1.0 + design.early for design in contenders])
+    ours, _ = _search.searched(gpu, [Design(overlap=True)], MagicMock(problem=Problem("bf16", 512, 512, k)))
+    assert ours.design.early != is_late
+
+
+def test_under_lasting_load_only_designs_that_multicast_are_raced():
+    problem = Problem("bf16", 4096, 4096, 4096)
+    burst, sustained = ({one.patch_blocks for one in shortlist(problem, H100, False, held)} for held in (False, True))
+    assert 1 in burst - sustained
+
+
+@pytest.mark.parametrize(
+    "problem", [Problem("bf16", 9, 64, 64), Problem("bf16", 8, 64, 72), Problem("e4m3", 8, 64, 128)]
+)
+def test_folds_are_refused_for_too_many_tokens_a_ragged_k_or_another_type(problem):
+    design = Design(64, 16, store="direct", splits=2, summing="block", swapped=True)
+    assert design.kernels(Problem("bf16", 8, 64, 64))
+    with pytest.raises(ValueError, match="folds need"):
+        design.kernels(problem)
+
+
+def test_the_sweeps_rows_are_what_the_fit_reads(tmp_path, monkeypatch):
+    problem = Problem("bf16", 8, 256, 512, "bias-gelu")
+    designs = sweep.designs_to_time(problem, H100, is_cold=False)[:3]
+    with stand_in_libraries() as libraries:
+        gpu = libraries.gpu = StandInGpu(CARDS[0])
+        gpu.poison_outputs = lambda: None
+        monkeypatch.setattr(_launch.OurGemm, "check", lambda self: None)
+        rows = list(sweep.timings(gpu, problem, False, designs))
+    monkeypatch.setattr(fit, "TIMINGS", tmp_path / "timings.csv")
+    pd.DataFrame(rows, columns=sweep.COLUMNS).to_csv(fit.TIMINGS, index=False)
+    expected = columns(traits(problem, design, H100, False) for design in designs)
+    np.testing.assert_equal(vars(fit.traits_of(fit.load())), vars(expected))
 
 
 def test_waves_are_even_and_nearly_square_and_turn_back_only_where_l2_overflows():
@@ -236,7 +269,7 @@ def test_cold_weights_are_copies_that_exceed_l2_several_times():
 @pytest.mark.parametrize("is_cold", [False, True])
 def test_streamed_weights_are_copies_that_no_other_contender_leaves_in_l2(monkeypatch, is_cold):
     gpu, read = StandInGpu(CARDS[0]), []
-    monkeypatch.setattr(_launch, "_input_map", lambda matrix, rows: read.append(matrix))
+    monkeypatch.setattr(_launch, "_input_map", lambda matrix, *_: read.append(matrix))
     operands = Operands(gpu, normal(gpu, "bf16", 8, 4096, 0), normal(gpu, "bf16", 2048, 4096, 1))
     operands.weights_apart()
     operands = operands.with_cold_weights() if is_cold else operands

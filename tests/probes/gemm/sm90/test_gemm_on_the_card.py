@@ -41,16 +41,16 @@ MECHANISMS = {
     ],
     "odd-widths": [
         Design(64, 56, cluster_n=4, **EVERYDAY),
-        Design(128, 168, cluster_m=4, swapped=True, staging=2048, **EVERYDAY),
+        Design(128, 168, cluster_m=4, swapped=True, **EVERYDAY),
         Design(64, 8, cluster_m=4, cluster_n=2, swapped=True, **EVERYDAY),
     ],
     "large-tiles": [
         Design(128, 256, cluster_m=2, cluster_n=2, swapped=True, **EVERYDAY),
         Design(128, 288, **EVERYDAY),
-        Design(128, 272, cluster_m=2, splits=2, summing="stream", swapped=True, overlap=True),
-        Design(256, 160, cluster_n=2, staging=2048, **EVERYDAY),
+        Design(128, 272, cluster_m=2, swapped=True, overlap=True),
+        Design(256, 160, cluster_n=2, **EVERYDAY),
         Design(256, 144, splits=3),
-        Design(256, 136, splits=3, summing="stream", swapped=True, **EVERYDAY),
+        Design(256, 136, swapped=True, **EVERYDAY),
     ],
     "turning": [
         Design(64, 96, turns_back=True, even_waves=True, **EVERYDAY),
@@ -58,30 +58,32 @@ MECHANISMS = {
     ],
     "ping-pong": [Design(64, 144, teams=2, **EVERYDAY), Design(128, 64, cluster_m=2, teams=2, **EVERYDAY)],
     "three-warpgroups": [Design(192, 112, **EVERYDAY)],
-    "two-an-sm": [Design(64, 64, blocks_an_sm=2, **EVERYDAY)],
+    "rings": [
+        Design(64, 64, stages=3, **EVERYDAY),
+        Design(64, 40, depth=2, cluster_n=2, **EVERYDAY),
+        Design(64, 16, depth=4, swapped=True, turns_back=True, streams_weights=True, prefetched=3, **EVERYDAY),
+        Design(64, 56, cluster_m=2, streams_weights=True, prefetched=5, **EVERYDAY),
+    ],
     "cluster-sum": [
         Design(128, 96, splits=3, summing="cluster", **EVERYDAY),
-        Design(64, 48, cluster_n=2, splits=4, summing="cluster", swapped=True, blocks_an_sm=2, **EVERYDAY),
+        Design(64, 48, cluster_n=2, splits=4, summing="cluster", swapped=True, **EVERYDAY),
         Design(128, 256, cluster_m=2, splits=2, summing="cluster"),
-        Design(64, 8, splits=5, summing="cluster", swapped=True, parts_apart=True, **EVERYDAY),
-        Design(64, 80, cluster_n=4, splits=2, summing="cluster", parts_apart=True, **EVERYDAY),
-    ],
-    "stream": [
-        Design(64, 96, splits=4, summing="stream"),
-        Design(128, 208, cluster_m=2, splits=2, summing="stream", **EVERYDAY),
-        Design(192, 48, splits=3, summing="stream", swapped=True, **EVERYDAY),
+        Design(64, 8, splits=5, summing="cluster", swapped=True, **EVERYDAY),
+        Design(64, 56, cluster_n=4, splits=2, summing="cluster", depth=2, **EVERYDAY),
     ],
 }
 SCALED = [
-    Design(64, 16, overlap=True),
+    Design(64, 16, depth=2, **EVERYDAY),
+    Design(192, 96, **EVERYDAY),
+    Design(128, 176, cluster_n=2, **EVERYDAY),
     Design(128, 256, cluster_m=2, cluster_n=2, overlap=True),
     Design(192, 64, turns_back=True),
     Design(128, 64, teams=2),
     Design(64, 128, splits=3, overlap=True),
-    Design(192, 88, swapped=True, cluster_m=2),
-    Design(128, 192, swapped=True, staging=2048),
-    Design(64, 8, splits=4, summing="cluster", swapped=True, blocks_an_sm=2, overlap=True),
-    Design(128, 32, splits=3, summing="cluster", parts_apart=True),
+    Design(192, 88, swapped=True, cluster_m=2, **EVERYDAY),
+    Design(128, 192, swapped=True),
+    Design(64, 8, splits=4, summing="cluster", swapped=True, overlap=True),
+    Design(128, 32, splits=3, summing="cluster"),
 ]
 
 
@@ -138,9 +140,11 @@ def test_each_mechanism_is_right_and_repeats_to_the_bit(gpu, dtype, mechanism):
             multiplied(gpu, design, Problem(dtype, *shape))
 
 
-@pytest.mark.parametrize("design", [Design(64, 56, cluster_n=2), Design(64, 24, cluster_n=2, swapped=True)], ids=str)
-def test_streamed_weights_are_right_in_pairs_of_steps_and_with_an_odd_last_one(gpu, design):
-    multiplied(gpu, replace(design, streams_weights=True, in_pairs=True), Problem("bf16", 40, 4616, 2100))
+@pytest.mark.parametrize(("folds", "depth", "epilogue"), [(2, 1, "none"), (3, 2, "bias-gelu"), (8, 1, "bias-silu")])
+def test_folds_are_right_for_any_count_of_tokens_and_a_last_step_that_is_part_empty(gpu, folds, depth, epilogue):
+    design = Design(64, 8 * folds, depth, store="direct", splits=folds, summing="block", swapped=True, **EVERYDAY)
+    for shape in [(1, 8, 64), (3, 1000, 704), (8, 9000, 1216)]:
+        multiplied(gpu, replace(design, streams_weights=True, prefetched=2), Problem("bf16", *shape, epilogue))
 
 
 @pytest.mark.parametrize("mechanism", ["edges", *MECHANISMS])

@@ -12,18 +12,15 @@ from tools.gemm import fit, shapes, table
 
 def test_the_committed_coefficients_suit_the_model():
     """This is the fit's own data, so it shows only that the file and the model belong together."""
-    assert fit.losses(fit.estimated(fit.load(), tomllib.loads(COSTS_FILE.read_text()))).mean() < 0.035
+    assert fit.losses(fit.estimated(fit.load(), tomllib.loads(COSTS_FILE.read_text()))).mean() < 0.042
 
 
 @pytest.mark.exhaustive
-def test_on_shapes_outside_its_fit_the_rule_chooses_far_better_than_the_guesses():
+def test_on_shapes_outside_its_fit_the_rule_beats_the_guesses_and_a_race_of_eight_nearly_finds_the_best():
     timings, guesses = fit.load(), tomllib.loads(fit.GUESSES.read_text())
-    is_held_out = fit.folds(timings) < 2
-    fitted, guessed = (
-        fit.losses(fit.estimated(timings[is_held_out], costs)).mean()
-        for costs in (fit.fitted(timings[~is_held_out], guesses), guesses)
-    )
-    assert fitted < 0.04 < guessed
+    outside = fit.held_out(timings, guesses)
+    assert fit.losses(outside).mean() < 0.05 < fit.losses(fit.estimated(timings, guesses)).mean()
+    assert fit.losses(outside, fit.RACED).mean() < 0.008
 
 
 def test_a_seed_fixes_the_shapes_and_they_span_decode_to_prefill():

@@ -8,10 +8,14 @@ from gpuprobe.harness.build.builder import Builder
 from gpuprobe.harness.running.catalog import load_probe
 from gpuprobe.harness.spec import Target
 from gpuprobe.probes.gemm._matrices import Problem
-from gpuprobe.probes.gemm.sm90._candidates import candidates
+from gpuprobe.probes.gemm.sm90._candidates import ALONE, SHARING, tiles, ways
 
 H100 = Target("sm_90a", 132, 232448)
 SHAPE = (760, 1528, 16384)
+
+
+def candidates(problem, target):
+    return [way for tile in tiles(problem, target) for way in ways(problem, target, tile, ALONE + SHARING)]
 
 
 def obstacles(problem, designs):
@@ -32,7 +36,7 @@ def test_the_widest_candidate_of_each_height_and_way_of_summing_stays_in_registe
     problem = Problem(dtype, *SHAPE)
     by_width = sorted(candidates(problem, H100), key=lambda design: design.tile_n)
     widest = {(one.tile_m, one.splits > 1 and one.summing): one for one in by_width}
-    assert len(widest) >= 10
+    assert len(widest) >= 7
     assert obstacles(problem, list(widest.values())) == {}
 
 

@@ -26,8 +26,8 @@ import numpy as np
 import gpuprobe.harness.spec as gp
 from gpuprobe.probes._common.bulk_data import expect_total
 from gpuprobe.probes._common.wording import listed
-from tools.drafts._chip_layout import PAGE_BYTES, run_bytes
-from tools.drafts._chip_survey import (
+from gpuprobe.probes.memory._chip_layout import PAGE_BYTES, run_bytes
+from gpuprobe.probes.memory._chip_survey import (
     READ_HALVES,
     SIGN_IN,
     THREADS,

@@ -10,8 +10,8 @@ import gpuprobe.harness.spec as gp
 from gpuprobe.probes._common.clusters import resident_clusters
 from gpuprobe.probes._common.load_hints import load_opcode
 from gpuprobe.probes._common.random_buffer import far_past_l2
-from tools.drafts import _chip_layout as layout
-from tools.drafts._chip_layout import PAGE_BYTES, SECTOR_BYTES, Floats, Ints
+from gpuprobe.probes.memory import _chip_layout as layout
+from gpuprobe.probes.memory._chip_layout import PAGE_BYTES, SECTOR_BYTES, Floats, Ints
 
 CHAIN, THREADS, VECTORS = 4, 1024, 4
 CLUSTER_SIZES, WAVES, STAY_CYCLES = range(2, 9), 6, (40_000, 120_000)

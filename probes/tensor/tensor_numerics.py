@@ -21,8 +21,8 @@ import gpuprobe.harness.spec as gp
 from gpuprobe.probes._common.number_formats import encode, limits_of
 from gpuprobe.probes._common.wgmma import Wgmma
 from gpuprobe.probes._common.wording import listed
-from tools.drafts._adder import F32_BITS, NO_EXPONENT, Adder, Values, mismatches
-from tools.drafts._dot_products import infer, random_operands, storage_of
+from gpuprobe.probes.tensor._adder import F32_BITS, NO_EXPONENT, Adder, Values, mismatches
+from gpuprobe.probes.tensor._dot_products import infer, random_operands, storage_of
 
 SIDE, ROWS, COLUMNS, THREADS = 1024, 64, 8, 128
 COUNTS = ("block", "alignment_bits", "sum_bits")

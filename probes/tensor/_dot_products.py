@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuprobe.probes._common.number_formats import decode, encode, limits_of
-from tools.drafts._adder import DEPTH, F32_BITS, NO_EXPONENT, ROUNDINGS, TF32_BITS, Adder, Values, mismatches
+from gpuprobe.probes.tensor._adder import DEPTH, F32_BITS, NO_EXPONENT, ROUNDINGS, TF32_BITS, Adder, Values, mismatches
 
 # Gets a (rows, K), b (columns, K) and c (rows, columns), as `Adder.product` does.
 Product = Callable[[Values, Values, Values], NDArray[np.float32]]
