@@ -66,7 +66,7 @@ class Case:
             raise ValueError("kib is at least 1 for an allocation, and 0 for the other calls")
 
 
-PROBE = gp.define(Case, revision=2, times_host=True, interleaved=True)
+PROBE = gp.define(Case, revision=2, times_host=True, interleaved=True, processes=2)
 PROBE.cases(call=ALLOCATIONS, kib=(4, 4096, 65536))
 PROBE.cases(call=gp.EVERY)
 PROBE.quick(Case("alloc", kib=4096), Case("module-load"))

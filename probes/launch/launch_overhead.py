@@ -67,7 +67,7 @@ class Case:
         return min(ROUNDS[self.span], MOST_QUEUED_KERNELS // self.nodes)
 
 
-PROBE = gp.define(Case, revision=2, times_host=True, interleaved=True)
+PROBE = gp.define(Case, revision=2, times_host=True, interleaved=True, processes=2)
 PROBE.cases(op=("launch", "cluster", "dependent", "event-record"), span=gp.EVERY)
 PROBE.cases(op=GRAPH_OPS, nodes=(1, 10, 100), span=gp.EVERY)
 PROBE.quick(span=gp.EVERY)

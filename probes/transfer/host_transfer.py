@@ -56,7 +56,7 @@ class Case:
             raise ValueError("a pageable copy holds the CPU, so one thread cannot run two at once")
 
 
-PROBE = gp.define(Case, revision=2, times_host=True, interleaved=True)
+PROBE = gp.define(Case, revision=2, times_host=True, interleaved=True, processes=2)
 PROBE.cases(memory=("pinned", "pageable"), direction=ONE_WAY, kib=(SMALL_KIB, 64, 1 << 10, 8 << 10, LARGE_KIB))
 PROBE.cases(direction="both")
 PROBE.cases(memory="peer", direction=ONE_WAY, kib=(SMALL_KIB, LARGE_KIB))

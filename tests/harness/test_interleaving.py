@@ -10,7 +10,7 @@ from gpuprobe.harness.measuring.interleaving import TURNS, InterleavedCase, Shar
 from gpuprobe.harness.measuring.neighbours import Gaps
 from gpuprobe.harness.measuring.sampling import Clock
 from gpuprobe.harness.running.catalog import load_probe
-from gpuprobe.harness.running.plan import Request
+from gpuprobe.harness.running.plan import Request, plan
 from tests.harness.test_workers import runner
 from tests.scripted import ScriptedGpu
 
@@ -37,6 +37,15 @@ def test_cases_take_turns_through_the_whole_run_each_on_one_core():
     assert {int(core) for *_, core in turns_taken()[3:]} <= os.sched_getaffinity(0)
     assert [(case.status, case.verified) for case in cases.values()] == [("ok", True)] * 3
     assert len(cases["slow"].timing.samples) == 1
+
+
+def test_a_runs_processes_share_its_turns():
+    Path("twice.py").write_text(
+        Path(TWO_CALLS).read_text().replace("interleaved=True", "interleaved=True, processes=2")
+    )
+    runs = list(runner().run(plan(["twice.py"]) * 2))
+    assert [run.bundle["software"]["processes"] for run in runs] == [2, 2]
+    assert [call for _, call, _ in turns_taken()] == ["launch", "load"] * (1 + TURNS // 2) * 4
 
 
 def test_a_mishap_in_a_turn_costs_that_case_alone():

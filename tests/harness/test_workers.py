@@ -13,10 +13,10 @@ from gpuprobe.harness.device.nvml import NvmlCard
 from gpuprobe.harness.errors import UsageError
 from gpuprobe.harness.running.catalog import load_probe
 from gpuprobe.harness.running.plan import Request, plan
-from gpuprobe.harness.running.worker.ahead import sharing_groups
 from gpuprobe.harness.running.worker.job import Setup
 from gpuprobe.harness.running.worker.process import Worker
 from gpuprobe.harness.running.worker.runner import Runner
+from gpuprobe.harness.running.worker.schedule import schedule, sharing_groups
 from gpuprobe.harness.store.database import Store
 from tests.scripted import BACKEND
 
@@ -182,9 +182,26 @@ def test_a_worker_is_shared_only_by_probes_that_need_no_process_of_their_own(nam
     assert sharing_groups(requests, with_counters=with_counters) == groups
 
 
+def test_a_repeat_measures_each_host_probe_in_the_middle_of_its_round_and_at_the_end_alone_on_the_card():
+    one_round = plan([], everything=True)
+    visits = schedule(one_round * 3, with_counters=False)
+    assert list({visit.place: None for visit in reversed(visits)}) == list(reversed(range(3 * len(one_round))))
+    on_host = [place for place, request in enumerate(one_round * 3) if request.probe.spec.interleaved]
+    assert len(on_host) == 9
+    for place in on_host:
+        first, last = (index for index, visit in enumerate(visits) if visit.place == place)
+        assert len(one_round) / 3 < last - first < len(one_round) * 2 / 3
+        assert not any(visits[index - before].keeps_worker for index in (first, last) for before in (0, 1))
+
+
+@pytest.mark.parametrize(("repeats", "places"), [(1, [0]), (3, [0, 0, 1, 1, 2, 2])])
+def test_a_probe_that_is_repeated_alone_takes_its_processes_in_a_row(repeats, places):
+    assert [visit.place for visit in schedule(plan(["driver-api"]) * repeats, with_counters=False)] == places
+
+
 def test_a_shared_worker_serves_the_next_probe_unless_a_case_failed(monkeypatch):
     monkeypatch.setattr(
-        "gpuprobe.harness.running.worker.runner.sharing_groups", lambda requests, **_: [0] * len(requests)
+        "gpuprobe.harness.running.worker.schedule.sharing_groups", lambda requests, **_: [0] * len(requests)
     )
     probe = load_probe(MISHAPS)
     requests = [Request(probe, [probe.axes("none", 0), probe.axes(one, 1)]) for one in ("none", "wrong", "none")]

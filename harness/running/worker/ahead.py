@@ -1,40 +1,17 @@
 """Work done for later probes on the host's cores, while the GPU measures the present one."""
 
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from gpuprobe.harness.running.plan import Request, subject_of
+from gpuprobe.harness.running.plan import Request
 from gpuprobe.harness.running.worker.process import Worker, WorkerLost
 
 # A worker takes longer to get ready than a short probe takes to run.
 _SPARE_WORKERS = 6
 JOBS = "gpuprobe.harness.running.worker.job"
-
-
-def sharing_groups(requests: Sequence[Request], *, with_counters: bool) -> list[int]:
-    """A number for each request. Neighbours with one number share a worker, which saves making a CUDA context.
-
-    A repeat never joins its earlier run, since the spread between processes is what repeats are for. Nor do the
-    GEMMs join another subject, after which half of the runs of some have been 4% slower.
-    """
-    groups: list[int] = []
-    together: dict[str, str] = {}  # the subject of each probe
-    for probe in (request.probe for request in requests):
-        alone = with_counters or probe.reference.endswith(".py") or probe.spec.interleaved or probe.spec.changes_context
-        joins = bool(together) and not alone and probe.name not in together
-        joins &= subject_of(probe) != "gemm" or "gemm" in together.values()
-        groups.append(groups[-1] if joins else len(groups))
-        together = {} if alone else {probe.name: subject_of(probe)} | (together if joins else {})
-    return groups
-
-
-def processes_of(requests: Sequence[Request]) -> list[int]:
-    """How many measure each request. Only repeats, which are for comparing, are worth the time of several."""
-    times = Counter(request.probe.reference for request in requests)
-    return [request.probe.spec.processes if times[request.probe.reference] > 1 else 1 for request in requests]
 
 
 class WorkerSupply:

@@ -1,14 +1,16 @@
 """Supervises workers, and stores each case the moment it finishes."""
 
+import math
 import shlex
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, nullcontext
-from dataclasses import dataclass, field
-from functools import lru_cache, partial, reduce
+from dataclasses import dataclass, field, replace
+from functools import lru_cache, reduce
 from pathlib import Path
 from typing import Any
 
-from msgspec.structs import replace
+from msgspec import structs
 
 from gpuprobe.harness.build import cache
 from gpuprobe.harness.build.definition import definition_hash
@@ -20,16 +22,18 @@ from gpuprobe.harness.measuring.sampling import HOST_CLOCK
 from gpuprobe.harness.records import Case, Description, Metric, Params, Run, RunInfo, Table
 from gpuprobe.harness.running.catalog import load_probe
 from gpuprobe.harness.running.plan import Request
-from gpuprobe.harness.running.worker.ahead import JOBS, CompileAhead, WorkerSupply, processes_of, sharing_groups
+from gpuprobe.harness.running.worker.ahead import JOBS, CompileAhead, WorkerSupply
 from gpuprobe.harness.running.worker.job import Coming, Outcome, Setup
 from gpuprobe.harness.running.worker.pooling import pooled
 from gpuprobe.harness.running.worker.process import Worker
+from gpuprobe.harness.running.worker.schedule import schedule
 from gpuprobe.harness.store.database import Store
 
 CASE_DEADLINE = 60.0
 BUILD_DEADLINE = 900.0
 _COUNTERS = "Hardware counters for one call"
 OnCase = Callable[[str, Case], object]  # told the probe's name and each finished case
+_Part = Sequence[Outcome]  # what one of a run's processes found
 
 
 class TurnCores:
@@ -67,38 +71,42 @@ class Runner:
         """One run for each request, in order."""
         cache.require_writable()
         with ExitStack() as stack:
-            groups = sharing_groups(requests, with_counters=self.setup.counters is not None)
-            processes = processes_of(requests)
-            workers = WorkerSupply(stack, self.setup.backend, len(set(groups)) + sum(processes) - len(processes))
+            visits = schedule(requests, with_counters=self.setup.counters is not None)
+            workers = WorkerSupply(stack, self.setup.backend, sum(not visit.keeps_worker for visit in visits))
             later = [one for one in requests if one.probe.name != requests[0].probe.name]
             crew = Crew(workers, CompileAhead(stack, later if self.setup.build == "nvrtc" else []))
-            for request, count, group, next_group in zip(
-                requests, processes, groups, [*groups[1:], None], strict=False
-            ):
+            earlier = defaultdict[int, list[_Part]](list)
+            for place, processes, keeps_worker in visits:
+                request, parts = requests[place], earlier[place]
                 if request.probe.spec.times_host:
                     crew.ahead.finish(BUILD_DEADLINE)
-                yield from filter(None, self.steps(request, crew, on_case, count, keep_worker=group == next_group))
+                own = replace(self, setup=replace(self.setup, turns=math.ceil(self.setup.turns / processes)))
+                if len(parts) < processes - 1:
+                    every_case = own._every_case(request, crew, lambda bundle: None, keep_worker=False)
+                    parts.append(list(filter(None, every_case)))
+                else:
+                    yield from filter(
+                        None, own.steps(request, crew, on_case, earlier.pop(place), keep_worker=keeps_worker)
+                    )
 
     def steps(
-        self, request: Request, crew: Crew, on_case: OnCase, processes: int = 1, *, keep_worker: bool
+        self, request: Request, crew: Crew, on_case: OnCase, parts: Sequence[_Part] = (), *, keep_worker: bool
     ) -> Iterator[Run | None]:
-        """Yields None wherever a twin may take its turn, and at last the run."""
+        """Yields None wherever a twin may take its turn, and at last the run, which pools `parts` with its own."""
         probe, done, started = request.probe, list[Case](), list[Run]()
 
         def start_once(bundle: dict[str, Any]) -> None:
             if not started:
-                bundle["software"] |= {"earlier_probes": list(crew.workers.served), "processes": processes}
+                bundle["software"] |= {"earlier_probes": list(crew.workers.served), "processes": len(parts) + 1}
                 started.append(self.amend(Run(self._info(request, bundle), probe.description, bundle)))
                 self.store.start_run(started[0])
                 if in_use := in_use_by_others(started[0].bundle["device"]["dynamic"]):
                     self.warn(f"{in_use}. A case that loses time to it is stored as invalid")
 
-        every_case = partial(self._every_case, request, crew, start_once)
-        earlier = [outcome for _ in range(processes - 1) for outcome in every_case(keep_worker=False) if outcome]
         description = None
-        for outcome in every_case(keep_worker=keep_worker):
+        for outcome in self._every_case(request, crew, start_once, keep_worker=keep_worker):
             if outcome:
-                outcomes = [*(one for one in earlier if one.case.params == outcome.case.params), outcome]
+                outcomes = [*(one for part in parts for one in part if one.case.params == outcome.case.params), outcome]
                 case = pooled([one.case for one in outcomes])
                 blobs = {key: blob for one in outcomes for key, blob in one.blobs.items()}
                 counters = (one.metrics for one in outcomes)
@@ -178,7 +186,7 @@ class Runner:
         if self.setup.counters is not None:
             flags += [part for name in self.setup.counters for part in ("--counter", name)] or ["--counters"]
         flags += ["--explain"] * self.setup.explain
-        return replace(
+        return structs.replace(
             new_run_info(probe.name, bundle),
             label=self.label,
             build=self.setup.build,
@@ -211,4 +219,4 @@ def _with_counters(description: Description, metrics: Sequence[Metric]) -> Descr
     shown = tables[_COUNTERS].show if _COUNTERS in tables else ()
     added = (metric.name for metric in wider.metrics[len(description.metrics) :])
     tables[_COUNTERS] = Table(_COUNTERS, rows=(), show=(*shown, *added))
-    return replace(wider, tables=tuple(tables.values()))
+    return structs.replace(wider, tables=tuple(tables.values()))
