@@ -161,6 +161,9 @@ class Outputs:
         results = self._results()
         if self._remembering:
             yield results, self._remembering
+            # A returned input is never mended, so each part is also tried without the others.
+            parts = [[], *([array] for array in results[:_MOST_TRIED])]
+            yield from ((part, self._remembering) for part in parts if len(part) < len(results))
         if not (isinstance(check, ResultCheck) and results):
             own = {id(array) for array in _arrays(self._steps, self._gpu).values()}
             named = list(_arrays(check.check if isinstance(check, ResultCheck) else check, self._gpu).values())

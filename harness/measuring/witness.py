@@ -3,9 +3,10 @@
 A graph stands in for those calls only if it takes as long as they do. Otherwise the trace times the calls themselves.
 """
 
+import itertools
 import math
 import statistics
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ from gpuprobe.harness.spec import Step
 
 # Puts back, for a while, what a contender's arrays held before any call, and says whether that altered any.
 AsGiven = Callable[[str], AbstractContextManager[bool]]
+Loop = tuple[float, float]  # seconds a call: until the card was done, and until the host was
 
 
 class Leeway(NamedTuple):
@@ -31,6 +33,10 @@ class Leeway(NamedTuple):
     def exceeded(self, longer: float, shorter: float, operations: int) -> bool:
         return longer > (1 + self.share) * shorter + operations * self.each_operation + self.each_call
 
+    def unlike(self, pairs: Iterable[tuple[float, float]], operations: int) -> int:
+        """How many of these pairs differ by more."""
+        return sum(self.exceeded(max(pair), min(pair), operations) for pair in pairs)
+
 
 _GRAPH_OVER_CALLS = Leeway(0.04, 1e-6)  # a graph counts the gaps between its nodes
 _CALLS_OVER_GRAPH = Leeway(0.04, 0.4e-6)  # the trace slows each block a little
@@ -38,7 +44,9 @@ _DRIFT = Leeway(0.15, 1e-6)
 _FIRST_CALL = Leeway(0.2, 1e-6, 10e-6)  # it also fetches its code, and finds no address translated
 _FIRST_GRAPH_LAUNCH = Leeway(0.2, 1e-6, 200e-6)  # that also uploads the graph
 _PREPARING = Leeway(1, 0, 50e-6)
-_LOOP_OVER_CALL = Leeway(0.15, 3e-6, 30e-6)
+_JITTER = Leeway(0.06, 0.1e-6, 1e-6)  # between traced calls of the same work
+_MEAN = Leeway(0.03, 0.1e-6, 0.3e-6)  # between the time and the mean of calls that differ
+_LOOP_OVER_CALL = Leeway(0.04, 3e-6, 30e-6)
 _WALL_OVER_GPU = Leeway(0.5, 3e-6, 30e-6)  # a stream's gaps are longer than a graph's, and the host must wake
 
 _MOST_CAPTURED_OPERATIONS = 32  # more make a model, which the trace times as well, and whose state a capture can spoil
@@ -48,7 +56,8 @@ _PACED_BY_THE_HOST = {TO_THE_GPU, TO_THE_HOST}
 _LOOK_FOR_DISPLAY_SECONDS = 0.04
 _WALL_SAMPLES, _SHORTEST_LOOP_SECONDS, _LONGEST_LOOP_SECONDS = 5, 0.004, 0.1
 _LOOP_OVER_ITS_ENDS, _CALLS_IN_A_LOOP = 20, 4
-_LONGER_LOOPS = _WALL_SAMPLES + 1  # so that each holds whatever recurs within all the short ones
+_LONG_LOOP_OVER_SHORT, _LONG_LOOP_OVER_STALL, _LONG_LOOP_SECONDS = 15, 25, 2.0
+_LOOKS_AT_THE_MEAN = 2  # one slow call can spoil only one
 
 
 class Witness:
@@ -108,19 +117,21 @@ class Witness:
         by_name = self._loops(rounds)
         for name, loops in by_name.items():
             wholes, timed = [whole for whole, _ in loops], timings[name].median
+            calls = rounds[name] * len(contenders[name])
+            is_uneven = self._may_hold_rare_work(name, wholes, timed) or self._calls_differ(name, timings[name])
             with blaming(name):
                 self._require_steady(name, timings[name], wholes[-1])
-                if self._may_hold_rare_work(name, wholes, timed):
-                    self._require_no_rare_work(name, 2 * len(loops) * rounds[name] * len(contenders[name]))
+                if is_uneven:
+                    self._require_the_mean(name, timings[name], 2 * len(loops) * calls)
                 waited = min(whole - host for whole, host in loops)
                 if not self._rig.each_step and _WALL_OVER_GPU.exceeded(waited, timed, self._operations(name)):
                     raise Untimeable(
                         f"the host waited {_us(waited)} a call for the GPU, but the timer saw {_us(timed)}"
                     )
-            if _DRIFT.exceeded(statistics.fmean(wholes), min(wholes), 1):
-                loops = self._with_recurring_stalls(name, wholes, rounds[name])
-                wholes = [whole for whole, _ in loops]
-            wall = stats.summarise(wholes, rounds[name] * len(contenders[name]), (), timer="host")
+            if is_uneven:
+                paced = max(min(wholes), timed * (not self._seen(name).overlaps))
+                loops = self._long_loop(contenders[name], rounds[name], loops, paced)
+            wall = stats.summarise([whole for whole, _ in loops], calls, (), timer="host")
             host = float(f"{statistics.median(host for _, host in loops):.6g}")
             profiles[name] = Profile(wall, host, kernel_times(self._seen(name).alone, timed))
         return profiles
@@ -144,7 +155,7 @@ class Witness:
     def _early_seconds(self, name: str, timing: Timing) -> tuple[float, float, float]:
         """The least, the median and the most that they might take at the timing's clock, which they follow in part."""
         samples = self._early[name]
-        either = [at for one in samples for at in (one.seconds, _at(timing.sm_clock_mhz, one.seconds, one.clock_mhz))]
+        either = [at for one in samples for at in _at_either_clock(one, timing)]
         return min(either), statistics.median(one.seconds for one in samples), max(either)
 
     def _require_steady(self, name: str, timing: Timing, wall: float) -> None:
@@ -165,37 +176,70 @@ class Witness:
 
     def _may_hold_rare_work(self, name: str, wholes: Sequence[float], timed: float) -> bool:
         """It may have fallen into some of the plain loops, into all of them, or into the timed calls."""
-        mean, operations = statistics.fmean(wholes), self._operations(name)
+        usual, seen, operations = statistics.median(wholes), self._seen(name), self._operations(name)
+        recurring = max(usual, statistics.fmean(sorted(wholes)[:-1]))
         return (
-            _DRIFT.exceeded(mean, min(wholes), 0)
-            or _LOOP_OVER_CALL.exceeded(mean, max(timed, self._seen(name).host_seconds), operations)
-            or (not self._seen(name).overlaps and _DRIFT.exceeded(timed, mean, operations))
+            _DRIFT.exceeded(statistics.fmean(wholes), min(wholes), 1)
+            or _LOOP_OVER_CALL.exceeded(recurring, max(timed, seen.host_seconds), operations)
+            or (not seen.overlaps and _GRAPH_OVER_CALLS.exceeded(timed, usual, operations))
         )
 
-    def _require_no_rare_work(self, name: str, calls: int) -> None:
-        """If it was the step's doing and not the host's, it recurs in this many calls."""
+    def _calls_differ(self, name: str, timing: Timing) -> bool:
+        """More than once, and not counting the first in a trace, which is often slower."""
+        traced = ([one.seconds for one in some] for some in (self._seen(name).alone[1:], self._early[name]))
+        pairs = [(one, statistics.median_low(some)) for some in (*traced, timing.samples) for one in some]
+        return _JITTER.unlike(pairs, self._operations(name)) > 1
+
+    def _require_the_mean(self, name: str, timing: Timing, calls: int) -> None:
+        """A median, or the few calls in a graph, can be far from the mean. What the step does recurs in `calls`."""
         lap = len(self._calls.contenders[name]) if self._rig.each_step else 1  # its steps may differ
-        with self._rig.tracing() as trace:
-            take, seconds = averaged([self._calls.traced_sampler(name, trace)] * lap), list[float]()
-            while calls > 0:
-                sample = take()
-                seconds.append(sample.seconds)
-                calls -= sample.launches
-        # Of two sizes in turn, the plain median would be the mean.
-        mean, middles = statistics.fmean(seconds), (statistics.median_low(seconds), statistics.median_high(seconds))
-        if any(_DRIFT.exceeded(max(mean, one), min(mean, one), self._operations(name)) for one in middles):
-            raise Untimeable(
-                f"it does more work on some calls: they take from {_us(min(seconds))} to {_us(max(seconds))}, and "
-                f"{_us(mean)} on average. Measure each kind of call apart, or a whole cycle of them as one"
-            )
+        operations, others_share = self._operations(name), 0.0
+        paced = _DRIFT.share * self._seen(name).alone[0].only(_PACED_BY_THE_HOST).seconds
+        over = _MEAN if timing.timer else _GRAPH_OVER_CALLS
+        for _ in range(_LOOKS_AT_THE_MEAN):
+            with self._rig.tracing() as trace:
+                take = averaged([self._calls.traced_sampler(name, trace)] * lap)
+                samples = [take()]
+                samples += [take() for _ in range((calls - 1) // samples[0].launches)]
+            seconds = [one.seconds for one in samples]
+            either = [_at_either_clock(one, timing) for one in samples]
+            least, most = statistics.fmean(map(min, either)), statistics.fmean(map(max, either))
+            # A falling clock moves the calls slowly, or once.
+            if _JITTER.unlike(itertools.pairwise(seconds), operations) <= 1 or not (
+                _MEAN.exceeded(least * (1 - others_share), timing.median + paced, operations)
+                or over.exceeded(timing.median, most + paced, operations)
+            ):
+                return
+            others_share = self._rig.watch(_LOOK_FOR_DISPLAY_SECONDS).share  # a display's turns are in a mean
+        raise Untimeable(
+            f"it does more work on some calls: they take from {_us(min(seconds))} to {_us(max(seconds))}, and "
+            f"{_us(statistics.fmean(seconds))} on average. Measure each kind of call apart, or a whole cycle as one"
+        )
 
-    def _with_recurring_stalls(self, name: str, wholes: Sequence[float], rounds: int) -> list[tuple[float, float]]:
-        """A median drops host work that falls into few of the loops, such as logging. Longer loops each hold it.
+    def _long_loop(self, steps: Sequence[Step], rounds: int, short: Sequence[Loop], paced: float) -> list[Loop]:
+        """Its parts, which each hold the host's recurring stalls, such as logging. A median of short loops drops them.
 
-        In the long run the card works through a part of each stall, so they only bound a call's time.
+        It never waits for the card, which works on through a stall. Where the host stays ahead, a call takes `paced`.
         """
-        longer = [self._loop(self._calls.contenders[name], _LONGER_LOOPS * rounds) for _ in wholes]
-        return [(min(max(short, host), whole), host) for short, (whole, host) in zip(wholes, longer, strict=True)]
+        rig, calls, laps, start = self._rig, rounds * len(steps), list[Loop](), self._rig.now()
+
+        def is_long_enough() -> bool:
+            seconds = calls * max(sum(whole for whole, _ in laps), min(short)[0] * len(laps))
+            hosts = sorted(host for _, host in (*short, *laps))
+            stall = calls * (hosts[-2] - hosts[0])  # the longest that recurred
+            return seconds >= min(_LONG_LOOP_OVER_STALL * stall, _LONG_LOOP_SECONDS)
+
+        while len(laps) < _LONG_LOOP_OVER_SHORT or not is_long_enough():
+            laps.append(self._loop(steps, rounds, waits=bool(rig.preludes)))
+        rig.synchronize()
+        paced = min(paced, (rig.now() - start) / calls / len(laps))
+        laps.remove(max(laps))  # it may have happened once
+        # Parts of equal time mostly end with a stall, and so hold whole periods.
+        starts, parts = [0.0, *itertools.accumulate(whole for whole, _ in laps)], dict[int, list[Loop]]()
+        for lap, at in zip(laps, starts, strict=False):
+            parts.setdefault(int(_WALL_SAMPLES * at / starts[-1]), []).append(lap)
+        means = (map(statistics.fmean, zip(*part, strict=True)) for part in parts.values())
+        return [(max(whole, paced), host) for whole, host in means]
 
     def _clocked(self, step: Step, trace: Trace, *before: Step) -> tuple[Call, float | None]:
         call = self._calls.alone(step, trace, *before, self._rig.bracket.before)
@@ -239,10 +283,10 @@ class Witness:
         if sign and not self._rig.watch(_LOOK_FOR_DISPLAY_SECONDS).number:
             raise _unlike(first, shared(later))
 
-    def _loops(self, rounds: Mapping[str, int]) -> dict[str, list[tuple[float, float]]]:
+    def _loops(self, rounds: Mapping[str, int]) -> dict[str, list[Loop]]:
         """The contenders take turns, unless each must first bring the card to its own state."""
         contenders, hold = self._calls.contenders, self._rig.hold
-        loops: dict[str, list[tuple[float, float]]] = {name: [] for name in contenders}
+        loops: dict[str, list[Loop]] = {name: [] for name in contenders}
         for names in [[name] for name in contenders] if hold else [list(contenders)]:
             end = self._rig.now() + hold
             while self._rig.now() < end:
@@ -263,17 +307,18 @@ class Witness:
         wanted = max(_LOOP_OVER_ITS_ENDS * shorter, _CALLS_IN_A_LOOP * longer)
         return math.ceil(max(least, min(wanted, _LONGEST_LOOP_SECONDS)) / longer)
 
-    def _loop(self, steps: Sequence[Step], rounds: int) -> tuple[float, float]:
-        """Seconds a call: until the card was done, and until the host was. Preludes part the calls, untimed."""
+    def _loop(self, steps: Sequence[Step], rounds: int, *, waits: bool = True) -> Loop:
+        """Preludes part the calls, untimed."""
+        wait = self._rig.synchronize if waits else lambda: None
         rig, calls, whole, host = self._rig, [*steps] * rounds, 0.0, 0.0
         for stretch in [[call] for call in calls] if rig.preludes else [calls]:
-            for prelude in (*rig.preludes, rig.synchronize):
+            for prelude in (*rig.preludes, wait):
                 prelude()
             start = rig.now()
             for call in stretch:
                 call()
             host += rig.now() - start
-            rig.synchronize()
+            wait()
             whole += rig.now() - start
         return whole / len(calls), host / len(calls)
 
@@ -288,6 +333,10 @@ def _unlike(first: Call, later: Call) -> Untimeable:
 def _at(mhz: float | None, seconds: float, own_mhz: float | None) -> float:
     """What the same cycles take at another clock."""
     return seconds * own_mhz / mhz if mhz and own_mhz else seconds
+
+
+def _at_either_clock(sample: Sample, timing: Timing) -> tuple[float, float]:
+    return sample.seconds, _at(timing.sm_clock_mhz, sample.seconds, sample.clock_mhz)
 
 
 def _us(seconds: float) -> str:

@@ -15,6 +15,7 @@ from gpuprobe.reports.run.explanation import conclusions_of
 _LABELS = {"gb_per_s": "bandwidth", "tflops": "arithmetic"}
 _VERDICTS = {1: "faster", 0: "no different", -1: "slower"}
 _LEAST_WALL_CHANGE = 0.02  # a few loops on the host's clock cannot show less
+_NOISY_WALL = 1.15  # the slowest loop over the quickest
 _OVERLAPPING = 0.8  # the wall clock over the time of one call; a rising clock explains less
 _FULL_CLOCK = 0.97  # of the card's highest; only heavy load holds it lower
 
@@ -69,7 +70,9 @@ def _time_rows(case: Case, run: Run) -> list[tuple[str, str]]:
     rows = [("time", f"{micros_text(timing.median)} on the GPU ({interval})")]
     if profile := case.profiles.get(""):
         overlap = ", since calls overlap each other" * (profile.wall.median < _OVERLAPPING * timing.median)
-        rows.append(("wall", f"{micros_text(profile.wall.median)} a call by the wall clock{overlap}"))
+        low, high = profile.wall.low * 1e6, profile.wall.high * 1e6
+        spread = f" (noisy: {number(low)} to {number(high)})" * (high > _NOISY_WALL * low)
+        rows.append(("wall", f"{micros_text(profile.wall.median)} a call by the wall clock{spread}{overlap}"))
     highest = run.dynamic.get("sm_clock_max_mhz")
     if mhz := timing.sm_clock_mhz:
         if case.params.get("sustained"):

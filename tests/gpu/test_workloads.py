@@ -237,6 +237,71 @@ def test_work_on_every_200th_call(spin):
         measure(lambda: spin(100 if next(calls) % 200 else 20_000))
 
 
+def mean_or_refused(step, wanted, **settings):
+    try:
+        found = measure(step, **settings).figures["micros"]
+    except Untimeable as refusal:
+        found = str(refusal)
+        assert "more work on some calls" in found
+    else:
+        assert found == pytest.approx(wanted, rel=0.05)
+
+
+@pytest.mark.parametrize("cold", [False, True])
+@pytest.mark.parametrize("cycle", [(100, 100, 180), (500, 500, 900)])
+def test_a_cycle_of_calls_that_differ(spin, cycle, cold):
+    lengths = itertools.cycle(cycle)
+    spin(1)
+    # A spin takes as long cold as warm.
+    wanted = in_a_plain_loop(lambda: spin(next(lengths)), calls=60)
+    mean_or_refused(lambda: spin(next(lengths)), wanted, cold=cold)
+
+
+def test_two_batch_sizes_in_turn():
+    table = cupy.ones(96 << 20, cupy.float32)  # either batch is several times L2
+    batches = itertools.cycle([table[: 56 << 20], table])
+
+    def step():
+        batch = next(batches)
+        cupy.negative(batch, out=batch)
+
+    step(), step()
+    mean_or_refused(step, in_a_plain_loop(step, calls=60))
+
+
+def test_a_kernel_that_grows_with_one_grid(spin):
+    calls = itertools.count()
+    spin(1)
+    with pytest.raises(Untimeable, match=r"at first and .* later.*`setup`"):
+        measure(lambda: spin(100 + next(calls) // 4))
+
+
+def test_a_host_stall_that_recurs(spin):
+    calls = itertools.count(1)
+
+    def step():
+        if next(calls) % 100 == 0:
+            end = time.perf_counter() + 0.01
+            while time.perf_counter() < end:  # a sleep would last as long as the host likes
+                pass
+        spin(40)
+
+    spin(1)
+    result = measure(step, rivals={"steady": lambda: spin(60)})
+    assert result.figures["micros"] == pytest.approx(41, abs=2)
+    assert result.figures["wall_micros"] == pytest.approx(in_a_plain_loop(step, calls=1500), rel=0.15)
+    assert "so slower" in str(result)
+
+
+def test_a_step_that_returns_its_input():
+    given = cupy.arange(1 << 26, dtype=cupy.float32)
+    wanted = 2 * given
+    result = measure(lambda: (2 * given, given), check=lambda both: bool((both[0] == wanted).all()))
+    assert result.verified
+    assert bool((2 * given == wanted).all())
+    assert_true_to_the_loop(result, lambda: 2 * given, calls=50)
+
+
 @pytest.mark.parametrize("optimizer", ["AdamW", "SGD"])
 def test_a_training_step(torch, optimizer):
     layers, batch = torch.nn.Linear(4096, 4096, device="cuda"), torch.randn(1024, 4096, device="cuda")

@@ -72,6 +72,24 @@ def test_a_check_that_cannot_fail_verifies_nothing(xp, check, reason):
     assert reason in str(result)
 
 
+def test_a_step_may_return_its_input_beside_its_output(xp):
+    x = xp.arange(1.0, 5)
+    given, wanted, out = 1 * x, 2 * x, 2 * x
+
+    def writes(count):
+        out[:count] = 2 * x[:count]
+        return out, x
+
+    for check in (lambda y: (y[0] == wanted).all(), lambda y: (y[0] == wanted).all() and (y[1] == given).all()):
+        assert measure(lambda: (2 * x, x), check=check).verified
+        assert measure(lambda: writes(4), check=check).verified
+        assert not measure(lambda: writes(2), check=check).verified
+    assert measure(lambda: (2 * x, x), check=lambda y: (y[0] == 2 * y[1]).all()).verified
+    assert measure(lambda: (float(x.sum()), x), check=lambda y: y[0] == 10).verified
+    assert not measure(lambda: (2 * x, x), check=lambda y: (y[1] == given).all()).verified
+    assert (x.tolist(), out.tolist()) == ([1, 2, 3, 4], [2, 4, 6, 8])
+
+
 def test_with_no_output_to_spoil_only_a_plain_yes_verifies():
     assert measure(lambda: None, check=lambda: True).verified
     assert "let it answer True" in str(measure(lambda: None, check=lambda: None))

@@ -2,6 +2,8 @@
 
 import dataclasses
 import itertools
+import random
+import re
 from pathlib import Path
 
 import numpy as np
@@ -209,6 +211,30 @@ def test_a_host_that_stalls_now_and_then_is_no_rare_work(card):
     assert times(result) == (100, 100)
 
 
+@pytest.mark.parametrize("period", [40, 50, 110, 150, 170, 200, 230])
+@pytest.mark.parametrize("micros", [10_000, 40_000])
+@pytest.mark.parametrize("waits", [False, True])
+def test_host_work_that_recurs_is_in_the_wall_time(card, period, micros, waits):
+    calls = itertools.count(1)
+
+    def step():
+        if next(calls) % period == 0:
+            if waits and card.captured is None:  # as in logging a loss
+                card.synchronize()
+            card.think(micros)
+        card.run(100)
+
+    true = 100 + micros / period if waits else max(100, 5 + micros / period)
+    assert measure(step).figures["wall_micros"] == pytest.approx(true, rel=0.08)
+
+
+def test_a_stall_too_long_to_average_leaves_a_noisy_wall_time_that_holds_the_truth(card):
+    calls = itertools.count(1)
+    result = measure(lambda: (card.think(200_000 * (next(calls) % 70 == 0)), card.run(100)))
+    low, high = re.search(r"wall clock \(noisy: (\S+) to (\S+)\)", str(result).replace(",", "")).groups()
+    assert float(low) < 5 + 200_000 / 70 < float(high)
+
+
 @pytest.mark.parametrize(("period", "micros"), [(200, 40_000), (150, 40_000), (50, 10_000)])
 def test_host_work_that_recurs_is_in_the_wall_time_and_the_verdict(card, period, micros):
     calls = itertools.count(1)
@@ -217,8 +243,8 @@ def test_host_work_that_recurs_is_in_the_wall_time_and_the_verdict(card, period,
         rivals={"steady": lambda: card.run(130)},
     )
     assert result.figures["micros"] == pytest.approx(100)
-    assert result.figures["wall_micros"] == pytest.approx(5 + micros / period, rel=0.25)
-    assert "so faster" not in str(result)
+    assert result.figures["wall_micros"] == pytest.approx(5 + micros / period, rel=0.08)
+    assert "so slower" in str(result)
 
 
 def test_a_host_that_stalls_once_changes_no_time(card):
@@ -239,6 +265,64 @@ def test_batches_of_several_sizes_get_their_mean_or_no_figure(card, sizes, grids
         assert f"from {min(sizes):,.1f} us to {max(sizes):,.1f} us" in found
     else:
         assert times(result) == (np.mean(sizes), np.mean(sizes))
+
+
+@pytest.mark.parametrize(
+    "cycle", [(1, 1, 1.8), (1, 1.8), (1.8, 1.8, 1), (1, 1.4, 1.8), (1, 1, 1.25), (1, 1, 1, 1, 1.8)]
+)
+@pytest.mark.parametrize("micros", [10, 100, 1000, 5000])
+@pytest.mark.parametrize("way", ["warm", "waits", "cold"])
+def test_calls_that_differ_get_their_mean_or_no_figure(card, cycle, micros, way):
+    lengths = itertools.cycle(cycle)
+
+    def step():
+        card.run(micros * next(lengths))
+        if way == "waits":
+            card.synchronize()
+
+    for _ in cycle:
+        next(lengths)
+        try:
+            found = measure(step, cold=way == "cold").figures["micros"]
+        except Untimeable as refusal:
+            found = str(refusal)
+            assert "more work on some calls" in found
+        else:
+            assert found == pytest.approx(micros * np.mean(cycle), rel=0.04)
+
+
+@pytest.mark.parametrize("cold", [False, True])
+@pytest.mark.parametrize("slow", [180, 5000])
+def test_one_slow_call_changes_no_time_wherever_it_falls(card, monkeypatch, cold, slow):
+    monkeypatch.setattr(Witness, "_may_hold_rare_work", lambda *_: True)  # as on a noisy host
+    for at in [*range(2, 40), *range(40, 900, 23)]:
+        calls = itertools.count()
+
+        def step(at=at, calls=calls):
+            card.run(slow if next(calls) == at and card.captured is None else 100)
+
+        assert measure(step, cold=cold).figures["micros"] == pytest.approx(100)
+
+
+@pytest.mark.parametrize(("kernels", "micros", "jitter"), [(1, 1, 0.5), (1, 100, 0.5), (1, 1000, 20), (600, 5, 0.1)])
+@pytest.mark.parametrize("cold", [False, True])
+def test_jitter_costs_no_further_calls(card, monkeypatch, kernels, micros, jitter, cold):
+    monkeypatch.delattr(Witness, "_require_the_mean")
+    monkeypatch.delattr(Witness, "_long_loop")
+    rng = random.Random(0)
+
+    def step():
+        length = micros + rng.uniform(0, jitter)
+        for _ in range(kernels):
+            card.run(length)
+
+    assert kernels * micros <= measure(step, cold=cold).figures["micros"] <= kernels * (micros + jitter)
+
+
+def test_a_displays_turns_are_not_taken_for_calls_that_differ(card):
+    card.watch = lambda seconds: Gaps(seconds, 0.05 * seconds, 1)
+    lengths = itertools.cycle([1000] * 4 + [1250])
+    assert measure(lambda: card.run(next(lengths)), cold=True).figures["micros"] == pytest.approx(1000)
 
 
 def test_an_optimizer_on_every_sixteenth_slow_call_leaves_no_figure(card):
