@@ -12,14 +12,14 @@ from tools.gemm import fit, shapes, table
 
 def test_the_committed_coefficients_suit_the_model():
     """This is the fit's own data, so it shows only that the file and the model belong together."""
-    assert fit.losses(fit.estimated(fit.load(), tomllib.loads(COSTS_FILE.read_text()))).mean() < 0.042
+    assert fit.losses(fit.estimated(fit.load(), tomllib.loads(COSTS_FILE.read_text()))).mean() < 0.035
 
 
 @pytest.mark.exhaustive
 def test_on_shapes_outside_its_fit_the_rule_beats_the_guesses_and_a_race_of_eight_nearly_finds_the_best():
     timings, guesses = fit.load(), tomllib.loads(fit.GUESSES.read_text())
     outside = fit.held_out(timings, guesses)
-    assert fit.losses(outside).mean() < 0.05 < fit.losses(fit.estimated(timings, guesses)).mean()
+    assert fit.losses(outside).mean() < 0.04 < fit.losses(fit.estimated(timings, guesses)).mean()
     assert fit.losses(outside, fit.RACED).mean() < 0.008
 
 
