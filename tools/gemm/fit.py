@@ -25,6 +25,7 @@ TIMINGS, GUESSES = (Path(__file__).with_name(name) for name in ("timings.csv", "
 HOPPER = Target("sm_90a", 132, 232448)  # an H100 or H200
 RACE = ["card", *PROBLEM, "cold"]
 CYCLES_A_MICROSECOND, FOLDS, RACED = 1755, 5, 8
+_WEIGHT_OF_LOSS = 3  # of a race's lost time, beside one design's error; 1, 2 and 5 did worse on held-out shapes
 Costs = dict[str, float]  # the coefficients by name
 
 
@@ -58,7 +59,7 @@ def fitted(timings: pd.DataFrame, start: Costs) -> Costs:
         np.minimum.at(least, races, estimates)
         odds = np.exp((least[races] - estimates) / 0.015)  # a smooth stand-in for taking the least
         lost = np.bincount(races, odds * lost_by) / np.bincount(races, odds)
-        return np.concatenate([(errors - 0.8 * common[races]) * weights, lost, 0.03 * (logs - first)])
+        return np.concatenate([(errors - 0.8 * common[races]) * weights, _WEIGHT_OF_LOSS * lost, 0.03 * (logs - first)])
 
     logs = least_squares(residuals, first, max_nfev=40).x
     return {name: float(f"{value:.4g}") for name, value in zip(names, np.exp(logs), strict=True)}
