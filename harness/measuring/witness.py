@@ -4,14 +4,13 @@ A graph stands in for those calls only if it takes as long as they do. Otherwise
 """
 
 import itertools
-import math
 import statistics
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, suppress
 from typing import NamedTuple
 
 from gpuprobe.harness.errors import Untimeable
-from gpuprobe.harness.measuring import stats
+from gpuprobe.harness.measuring.plain_loops import PlainLoops, take_short
 from gpuprobe.harness.measuring.real_calls import RealCalls, Seen, Trace, blaming
 from gpuprobe.harness.measuring.sampling import Sample, averaged
 from gpuprobe.harness.measuring.traced_calls import TO_THE_GPU, TO_THE_HOST, USE_SETUP, Call, kernel_times
@@ -20,7 +19,6 @@ from gpuprobe.harness.spec import Step
 
 # Puts back, for a while, what a contender's arrays held before any call, and says whether that altered any.
 AsGiven = Callable[[str], AbstractContextManager[bool]]
-Loop = tuple[float, float]  # seconds a call: until the card was done, and until the host was
 
 
 class Leeway(NamedTuple):
@@ -54,9 +52,6 @@ _PREPARED = "a first call ran more kernels, as in tuning or filling a cache, and
 _EARLY_SAMPLES, _LAST_CALLS = 3, 2
 _PACED_BY_THE_HOST = {TO_THE_GPU, TO_THE_HOST}
 _LOOK_FOR_DISPLAY_SECONDS = 0.04
-_WALL_SAMPLES, _SHORTEST_LOOP_SECONDS, _LONGEST_LOOP_SECONDS = 5, 0.004, 0.1
-_LOOP_OVER_ITS_ENDS, _CALLS_IN_A_LOOP = 20, 4
-_LONG_LOOP_OVER_SHORT, _LONG_LOOP_OVER_STALL, _LONG_LOOP_SECONDS = 15, 25, 2.0
 _LOOKS_AT_THE_MEAN = 2  # one slow call can spoil only one
 
 
@@ -99,11 +94,10 @@ class Witness:
             if timing.timer:
                 break
             (least, real, most), operations = self._early_seconds(name, timing), self._operations(name)
-            steps = self._calls.contenders[name]
             if _GRAPH_OVER_CALLS.exceeded(timing.median, most, operations) or (
                 _CALLS_OVER_GRAPH.exceeded(least, timing.median, operations)
                 # The wall clock tells whether it was the trace that slowed them.
-                and _CALLS_OVER_GRAPH.exceeded(self._loop(steps, self._rounds(steps))[0], timing.median, operations)
+                and _CALLS_OVER_GRAPH.exceeded(self._plain_loops(name).take().whole, timing.median, operations)
             ):
                 why = f"its calls take {_us(real)}, but replays of them in a graph {_us(timing.median)}"
                 self._calls.rule_out_graphs(name, why)
@@ -112,29 +106,27 @@ class Witness:
 
     def profiles(self, timings: Mapping[str, Timing]) -> dict[str, Profile]:
         """By the wall clock, with no instrument attached. Raises Untimeable where the calls belie their timing."""
-        contenders, profiles = self._calls.contenders, {}
-        rounds = {name: self._rounds(steps) for name, steps in contenders.items()}
-        by_name = self._loops(rounds)
+        by_name = {name: self._plain_loops(name) for name in self._calls.contenders}
+        take_short(list(by_name.values()), self._rig)
+        profiles = {}
         for name, loops in by_name.items():
-            wholes, timed = [whole for whole, _ in loops], timings[name].median
-            calls = rounds[name] * len(contenders[name])
-            is_uneven = self._may_hold_rare_work(name, wholes, timed) or self._calls_differ(name, timings[name])
+            timing, seen = timings[name], self._seen(name)
+            is_uneven = self._may_hold_rare_work(name, loops, timing.median) or self._calls_differ(name, timing)
             with blaming(name):
-                self._require_steady(name, timings[name], wholes[-1])
+                self._require_steady(name, timing, loops.short[-1].whole)
                 if is_uneven:
-                    self._require_the_mean(name, timings[name], 2 * len(loops) * calls)
-                waited = min(whole - host for whole, host in loops)
-                if not self._rig.each_step and _WALL_OVER_GPU.exceeded(waited, timed, self._operations(name)):
+                    self._require_the_mean(name, timing, 2 * len(loops.short) * loops.calls)
+                waited = min(whole - host for whole, host in loops.short)
+                if not self._rig.each_step and _WALL_OVER_GPU.exceeded(waited, timing.median, self._operations(name)):
                     raise Untimeable(
-                        f"the host waited {_us(waited)} a call for the GPU, but the timer saw {_us(timed)}"
+                        f"the host waited {_us(waited)} a call for the GPU, but the timer saw {_us(timing.median)}"
                     )
-            if is_uneven:
-                paced = max(min(wholes), timed * (not self._seen(name).overlaps))
-                loops = self._long_loop(contenders[name], rounds[name], loops, paced)
-            wall = stats.summarise([whole for whole, _ in loops], calls, (), timer="host")
-            host = float(f"{statistics.median(host for _, host in loops):.6g}")
-            profiles[name] = Profile(wall, host, kernel_times(self._seen(name).alone, timed))
+            wall, host = loops.mean_of_long(timing.median * (not seen.overlaps)) if is_uneven else loops.median()
+            profiles[name] = Profile(wall, float(f"{host:.6g}"), kernel_times(seen.alone, timing.median))
         return profiles
+
+    def _plain_loops(self, name: str) -> PlainLoops:
+        return PlainLoops(self._rig, self._calls.contenders[name], self._seen(name).seconds)
 
     def _seen(self, name: str) -> Seen:
         return self._calls.seen[id(self._calls.contenders[name][0])]
@@ -174,13 +166,14 @@ class Witness:
         if any(leeway.exceeded(*pair, self._operations(name)) for pair in pairs):
             raise Untimeable(f"its calls took {_us(seen.seconds)} at first and {_us(last)} later: {USE_SETUP}")
 
-    def _may_hold_rare_work(self, name: str, wholes: Sequence[float], timed: float) -> bool:
+    def _may_hold_rare_work(self, name: str, loops: PlainLoops, timed: float) -> bool:
         """It may have fallen into some of the plain loops, into all of them, or into the timed calls."""
+        wholes = [loop.whole for loop in loops.short]
         usual, seen, operations = statistics.median(wholes), self._seen(name), self._operations(name)
         recurring = max(usual, statistics.fmean(sorted(wholes)[:-1]))
         return (
             _DRIFT.exceeded(statistics.fmean(wholes), min(wholes), 1)
-            or _LOOP_OVER_CALL.exceeded(recurring, max(timed, seen.host_seconds), operations)
+            or _LOOP_OVER_CALL.exceeded(recurring, max(timed, loops.host_alone), operations)
             or (not seen.overlaps and _GRAPH_OVER_CALLS.exceeded(timed, usual, operations))
         )
 
@@ -215,31 +208,6 @@ class Witness:
             f"it does more work on some calls: they take from {_us(min(seconds))} to {_us(max(seconds))}, and "
             f"{_us(statistics.fmean(seconds))} on average. Measure each kind of call apart, or a whole cycle as one"
         )
-
-    def _long_loop(self, steps: Sequence[Step], rounds: int, short: Sequence[Loop], paced: float) -> list[Loop]:
-        """Its parts, which each hold the host's recurring stalls, such as logging. A median of short loops drops them.
-
-        It never waits for the card, which works on through a stall. Where the host stays ahead, a call takes `paced`.
-        """
-        rig, calls, laps, start = self._rig, rounds * len(steps), list[Loop](), self._rig.now()
-
-        def is_long_enough() -> bool:
-            seconds = calls * max(sum(whole for whole, _ in laps), min(short)[0] * len(laps))
-            hosts = sorted(host for _, host in (*short, *laps))
-            stall = calls * (hosts[-2] - hosts[0])  # the longest that recurred
-            return seconds >= min(_LONG_LOOP_OVER_STALL * stall, _LONG_LOOP_SECONDS)
-
-        while len(laps) < _LONG_LOOP_OVER_SHORT or not is_long_enough():
-            laps.append(self._loop(steps, rounds, waits=bool(rig.preludes)))
-        rig.synchronize()
-        paced = min(paced, (rig.now() - start) / calls / len(laps))
-        laps.remove(max(laps))  # it may have happened once
-        # Parts of equal time mostly end with a stall, and so hold whole periods.
-        starts, parts = [0.0, *itertools.accumulate(whole for whole, _ in laps)], dict[int, list[Loop]]()
-        for lap, at in zip(laps, starts, strict=False):
-            parts.setdefault(int(_WALL_SAMPLES * at / starts[-1]), []).append(lap)
-        means = (map(statistics.fmean, zip(*part, strict=True)) for part in parts.values())
-        return [(max(whole, paced), host) for whole, host in means]
 
     def _clocked(self, step: Step, trace: Trace, *before: Step) -> tuple[Call, float | None]:
         call = self._calls.alone(step, trace, *before, self._rig.bracket.before)
@@ -282,45 +250,6 @@ class Witness:
         # Any other process, even a display, may have taken its turn during that one call.
         if sign and not self._rig.watch(_LOOK_FOR_DISPLAY_SECONDS).number:
             raise _unlike(first, shared(later))
-
-    def _loops(self, rounds: Mapping[str, int]) -> dict[str, list[Loop]]:
-        """The contenders take turns, unless each must first bring the card to its own state."""
-        contenders, hold = self._calls.contenders, self._rig.hold
-        loops: dict[str, list[Loop]] = {name: [] for name in contenders}
-        for names in [[name] for name in contenders] if hold else [list(contenders)]:
-            end = self._rig.now() + hold
-            while self._rig.now() < end:
-                self._loop(contenders[names[0]], rounds[names[0]])
-            for name in names * _WALL_SAMPLES:
-                loops[name].append(self._loop(contenders[name], rounds[name]))
-        return loops
-
-    def _rounds(self, steps: Sequence[Step]) -> int:
-        """Enough to mix calls that differ, and to outweigh the loop's two ends, where host or card works alone."""
-        start, least = self._rig.now(), _LONGEST_LOOP_SECONDS if self._rig.hold else _SHORTEST_LOOP_SECONDS
-        whole, host = self._loop(steps, 1)
-        if self._rig.preludes:
-            return max(1, math.floor(least / (self._rig.now() - start)))
-        if self._calls.seen[id(steps[0])].seconds < least:  # a short call may have met a slow allocation, or rare work
-            whole, host = min((whole, host), self._loop(steps, 1))
-        shorter, longer = sorted((host * len(steps), (whole - host) * len(steps)))
-        wanted = max(_LOOP_OVER_ITS_ENDS * shorter, _CALLS_IN_A_LOOP * longer)
-        return math.ceil(max(least, min(wanted, _LONGEST_LOOP_SECONDS)) / longer)
-
-    def _loop(self, steps: Sequence[Step], rounds: int, *, waits: bool = True) -> Loop:
-        """Preludes part the calls, untimed."""
-        wait = self._rig.synchronize if waits else lambda: None
-        rig, calls, whole, host = self._rig, [*steps] * rounds, 0.0, 0.0
-        for stretch in [[call] for call in calls] if rig.preludes else [calls]:
-            for prelude in (*rig.preludes, wait):
-                prelude()
-            start = rig.now()
-            for call in stretch:
-                call()
-            host += rig.now() - start
-            wait()
-            whole += rig.now() - start
-        return whole / len(calls), host / len(calls)
 
 
 def _unlike(first: Call, later: Call) -> Untimeable:

@@ -191,7 +191,7 @@ class KernelTime(Record, frozen=True):
 class Profile(Record, frozen=True):
     """A user's step as it really runs."""
 
-    wall: Timing  # a call in a plain loop, by the wall clock
+    wall: Timing  # a call in a plain loop, by the wall clock. If the loops are uneven, its `median` is their mean
     host_seconds: float  # the part of that for which the host is inside the call
     kernels: tuple[KernelTime, ...] = ()  # where the GPU's time goes, the longest first
 

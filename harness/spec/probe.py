@@ -31,8 +31,8 @@ class Settings:
     # With `times_host`: every case is prepared first, and then the cases take turns at being sampled, so that a slow
     # spell of the host strikes no one case alone. They must fit in memory together, and leave each other's state alone.
     interleaved: bool = False
-    # For figures that differ from one process to the next. Under `--repeat`, each run is measured in this many, and a
-    # figure is their geometric mean.
+    # For figures that differ from one process to the next. Under `--repeat`, each run is measured in this many,
+    # spread between the other probes, and a figure is their geometric mean.
     processes: int = 1
 
     def __post_init__(self) -> None:

@@ -12,6 +12,7 @@ import pytest
 from gpuprobe.api import Untimeable, measure
 from gpuprobe.harness.measuring import users_case
 from gpuprobe.harness.measuring.neighbours import Gaps
+from gpuprobe.harness.measuring.plain_loops import PlainLoops
 from gpuprobe.harness.measuring.sampling import Clock
 from gpuprobe.harness.measuring.witness import Witness
 from gpuprobe.harness.running.inprocess import subject
@@ -208,7 +209,7 @@ def test_rare_work_leaves_no_figure(card, rare, waits, period):
 def test_a_host_that_stalls_now_and_then_is_no_rare_work(card):
     calls = itertools.count(1)
     result = measure(lambda: (card.think(20_000 * (next(calls) % 200 == 0)), card.run(100)))
-    assert times(result) == (100, 100)
+    assert times(result) == (100, 5 + 20_000 / 200)
 
 
 @pytest.mark.parametrize("period", [40, 50, 110, 150, 170, 200, 230])
@@ -226,6 +227,21 @@ def test_host_work_that_recurs_is_in_the_wall_time(card, period, micros, waits):
 
     true = 100 + micros / period if waits else max(100, 5 + micros / period)
     assert measure(step).figures["wall_micros"] == pytest.approx(true, rel=0.08)
+
+
+@pytest.mark.parametrize("start", range(0, 100, 7))
+def test_a_stall_in_every_short_loop_is_averaged_though_the_trace_slows_the_host(card, monkeypatch, start):
+    """On an H200 this read 147 us, since each loop's last kernels ran after its stall."""
+    calls, take = itertools.count(start), card.take
+    is_traced = []
+    monkeypatch.setattr(card, "take", lambda: (is_traced.append(True), take())[1])
+
+    def step():
+        card.think(10_000 * (next(calls) % 100 == 99) + 120 * bool(is_traced))
+        is_traced.clear()
+        card.run(44)
+
+    assert measure(step).figures["wall_micros"] == pytest.approx(105, rel=0.08)
 
 
 def test_a_stall_too_long_to_average_leaves_a_noisy_wall_time_that_holds_the_truth(card):
@@ -308,7 +324,7 @@ def test_one_slow_call_changes_no_time_wherever_it_falls(card, monkeypatch, cold
 @pytest.mark.parametrize("cold", [False, True])
 def test_jitter_costs_no_further_calls(card, monkeypatch, kernels, micros, jitter, cold):
     monkeypatch.delattr(Witness, "_require_the_mean")
-    monkeypatch.delattr(Witness, "_long_loop")
+    monkeypatch.delattr(PlainLoops, "mean_of_long")
     rng = random.Random(0)
 
     def step():
