@@ -187,7 +187,9 @@ class Witness:
         """A median, or the few calls in a graph, can be far from the mean. What the step does recurs in `calls`."""
         lap = len(self._calls.contenders[name]) if self._rig.each_step else 1  # its steps may differ
         operations, others_share = self._operations(name), 0.0
-        paced = _DRIFT.share * self._seen(name).alone[0].only(_PACED_BY_THE_HOST).seconds
+        copies = [call.only(_PACED_BY_THE_HOST) for call in self._seen(name).alone]
+        # Where every call copies the same bytes, what varies is the link's pace and not the step's work.
+        paced = copies[0].seconds * (1 if all(one.shape == copies[0].shape for one in copies) else _DRIFT.share)
         over = _MEAN if timing.timer else _GRAPH_OVER_CALLS
         for _ in range(_LOOKS_AT_THE_MEAN):
             with self._rig.tracing() as trace:

@@ -244,6 +244,15 @@ def test_a_stall_in_every_short_loop_is_averaged_though_the_trace_slows_the_host
     assert measure(step).figures["wall_micros"] == pytest.approx(105, rel=0.08)
 
 
+def test_a_link_whose_pace_wanders_is_not_taken_for_calls_that_differ(card):
+    """As on an H200 whose host had other tenants."""
+    rng = random.Random(0)
+    result = measure(
+        lambda: card.run(rng.uniform(380, 420) if card.host < 60_000 else rng.uniform(280, 340), "copy to the GPU")
+    )
+    assert 280 < result.figures["micros"] < 420
+
+
 def test_a_stall_too_long_to_average_leaves_a_noisy_wall_time_that_holds_the_truth(card):
     calls = itertools.count(1)
     result = measure(lambda: (card.think(200_000 * (next(calls) % 70 == 0)), card.run(100)))

@@ -6,13 +6,10 @@ for a loop of `cublasGemmEx` calls and for `cublasGemmGroupedBatchedEx`. With `c
 its first call until the GPU is idle, and cuBLAS's two ways start by copying the sizes and waiting for them. With
 `clock=gpu` cuBLAS is given the sizes for free, and only the GPU's work is timed. What the ratios lose from the first
 clock to the second is the host's part: the round trip and the calls, which no case tells apart. The calls are made
-through ctypes with their arguments prepared, on CPU cores that other work leaves free. A timed layer directly follows
-an untimed one, as in a model, so that the CPU's caches are warm. Every element of all three results is checked against
-FP64.
+through ctypes with their arguments prepared. Every element of all three results is checked against FP64.
 """
 
 import functools
-import time
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -27,7 +24,7 @@ from gpuprobe.probes.gemm.sm90._design import Design
 from gpuprobe.probes.gemm.sm90._launch import OurGemm
 
 LAYER = ("experts", "rows", "n", "k")
-WALL = replace(BURST, host=True, every_core=True, rest=0.001, deadline=0.1)
+WALL = replace(BURST, host=True, rest=0.001, deadline=0.1)
 
 
 @dataclass(frozen=True)
@@ -56,7 +53,7 @@ class Case:
         return Design(*((64, 128) if mean <= 32 else (128, 128) if mean <= 128 else (128, 256)), table="groups")
 
 
-PROBE = gp.define(Case, revision=2, times_host=True)
+PROBE = gp.define(Case, times_host=True)
 # The first projection of Qwen3-30B-A3B, on one card of eight and on one alone, and of Mixtral 8x7B on one card of four.
 PROBE.cases(experts=16, rows=(256, 8192), clock=gp.EVERY)
 PROBE.cases(experts=128, rows=2048, clock=gp.EVERY)
@@ -103,15 +100,7 @@ def trial(case: Case, gpu: gp.CaseGpu) -> gp.Trial:
     def layer(*steps: gp.Step) -> gp.Step:
         if case.clock == "gpu":
             return steps[-1]
-
-        def second_of_two() -> float:
-            for _ in range(2):
-                start = time.perf_counter()
-                for step in (*steps, gpu.synchronize):
-                    step()
-            return time.perf_counter() - start
-
-        return second_of_two
+        return lambda: [step() for step in (*steps, gpu.synchronize)]
 
     def check() -> None:
         for contender in (ours, *rivals.values()):
