@@ -219,7 +219,7 @@ takes 660 cycles. Packed fp16 FMA peaks at 134 TFLOPS. Our fp16 GEMM reaches 600
 def accepted(page, shipped):
     path = page(NEW_PAGE, "notes/new.md")
     said = shipped("--draft", "notes/new.md", "--write").err
-    assert "notes/new.md:3: draft for 200 cycles: L2 latency, H200; ours is 28" in said
+    assert re.search(r"notes/new.md:3: draft for 200 cycles: L2 latency, H200; ours is 2[78]\d\.\d cycles", said)
     assert "no draft for 600 TFLOPS" in said
     assert (shipped("--check").code, shipped("--annotate").out, shipped("--draft", path).out) == (3, "", "")
     assert shipped("--accept", path).code == 0

@@ -114,10 +114,14 @@ def test_the_random_dot_products_expose_a_mistake_in_any_one_field(unit):
         assert mismatches(replace(unit, **{field: value}).product(*operands), right), field
 
 
+@pytest.fixture(autouse=True)
+def few_dot_products(monkeypatch):
+    monkeypatch.setattr(load_probe(NAME).module, "SIDE", 128)
+
+
 def trial_on(gpu, unit, spoil=lambda sums: sums):
     """The large launch goes through `spoil`."""
     probe, storage = load_probe(NAME), storage_of(unit.dtype)
-    probe.module.SIDE = 128
 
     def model(kernel, grid, block, a, b, c, out):
         assert out.shape == c.shape == (64 * grid[1], 8 * grid[0]) == (len(a), len(b))
