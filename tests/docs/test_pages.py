@@ -1,4 +1,4 @@
-"""The manual's links lead somewhere."""
+"""The manual's links lead somewhere, and the README quotes the recorded runs."""
 
 import re
 from collections import Counter
@@ -41,3 +41,10 @@ def test_a_broken_link_is_found(tmp_path):
     page = tmp_path / "page.md"
     page.write_text("# A `b`\n\n[1](#a-b) [2](#c) [3](page.md#a-b) ![4](gone.png)\n")
     assert list(broken_links(page)) == ["#c", "gone.png"]
+
+
+def test_the_readmes_headline_figures_are_rows_of_the_generated_summary():
+    rows = re.findall(r"^\| \[.*\]\(docs/measured/.*\d.*\|$", (ROOT / "README.md").read_text(), re.MULTILINE)
+    summary = (ROOT / "docs" / "measured" / "index.md").read_text().splitlines()
+    assert len(rows) >= 6
+    assert [row for row in rows if row.replace("docs/measured/", "") not in summary] == []
