@@ -208,7 +208,7 @@ def close_intrinsics(results: gp.Results) -> str:
         return f"No intrinsic is both faster than the library's function and within {SMALL_ULP} ulp."
     return (
         f"Use {intrinsics_of(faster)} for speed at a small error: {span(faster.values())} as fast as the library, and "
-        f"within {in_ulp(max(errors.values()))}."
+        f"within {in_ulp(max(errors.values()))} on the usual arguments."
     )
 
 

@@ -122,11 +122,11 @@ def trial(case: Case, gpu: gp.CaseGpu) -> gp.Trial:
 @PROBE.finding
 def latency(results: gp.Results) -> str:
     own, pair = results.each("cycles", cluster=(1, 2))
-    size, largest = max(results.by("cycles", "cluster").items())
+    larger = [cycles for size, cycles in results.by("cycles", "cluster").items() if int(size) > 2]
     return (
         f"Allow {pair:.0f} cycles for a load from another block's shared memory, against {own:.0f} for the same "
         "instruction on the block's own."
-    ) + (f" In a cluster of {size} it takes {largest:.0f}." if size > 2 else "")
+    ) + (f" In larger clusters it takes up to {max(larger):.0f}." if larger else "")
 
 
 @PROBE.finding

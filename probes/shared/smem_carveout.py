@@ -1,7 +1,9 @@
 """Do the cache configuration and the shared-memory carveout change how much L1 a kernel gets?
 
 Each case applies one setting to a pointer-chasing kernel, and runs it over rings that grow in steps of 8 KiB. The
-L1 size is the largest ring up to which latency stays within 25% of that of the smallest, so it may be a step short.
+L1 size is the largest ring up to which latency stays within 25% of that of the smallest. That is a lower bound, up to
+20 KiB short, and a gap of a step or two between two runs shows no difference in hardware: `memory-latency` finds the
+largest L1 more closely.
 `prefer-*` are the choices of `cudaFuncSetCacheConfig`, and `carveout` is
 `cudaFuncAttributePreferredSharedMemoryCarveout`, both set through the driver API. `allocate` sets nothing, and
 launches with `percent` of the most shared memory that a block may have.
@@ -129,21 +131,27 @@ def verdict(sizes: list[float]) -> str:
 def cache_config(results: gp.Results) -> str:
     sizes = results.each("l1_kib", setting=BY_NAME)
     return (
-        "cudaFuncSetCacheConfig {}: a kernel gets {:.0f} KiB with no preference, {:.0f} with PreferL1, "
-        "{:.0f} with PreferEqual and {:.0f} with PreferShared."
+        "cudaFuncSetCacheConfig {}: a kernel gets at least {:.0f} KiB with no preference, "
+        "{:.0f} with PreferL1, {:.0f} with PreferEqual and {:.0f} with PreferShared."
     ).format(verdict(sizes), *sizes)
 
 
 @PROBE.finding
 def carveout(results: gp.Results) -> str:
     none, half, full = sizes = results.each("l1_kib", percent=(0, 50, 100), setting="carveout")
-    return f"The carveout attribute {verdict(sizes)}: {none:.0f} KiB at 0%, {half:.0f} at 50% and {full:.0f} at 100%."
+    return (
+        f"The carveout attribute {verdict(sizes)}: at least {none:.0f} KiB at 0%, {half:.0f} at 50% and {full:.0f} "
+        "at 100%."
+    )
 
 
 @PROBE.finding
 def allocation(results: gp.Results) -> str:
     half, full = results.each("l1_kib", percent=(50, 100), setting="allocate")
-    return f"A block leaves {half:.0f} KiB of L1 if it takes half of shared memory, and {full:.0f} KiB if it takes all."
+    return (
+        f"A block leaves at least {half:.0f} KiB of L1 if it takes half of shared memory, and {full:.0f} KiB if it "
+        "takes all."
+    )
 
 
 @PROBE.finding

@@ -131,7 +131,10 @@ def against_plain_loads(results: gp.Results) -> str:
         advice = "Prefer cp.async to holding the next tile in registers"
     else:
         advice = "If two stages are enough, plain loads that hold the next tile in registers will do"
-    return f"{advice}: with two stages each, cp.async is {speed} as plain loads."
+    return (
+        f"{advice}, at one block an SM and {USUAL_MULTIPLIES} multiply-adds a word: with two stages each, cp.async "
+        f"is {speed} as plain loads."
+    )
 
 
 @PROBE.finding

@@ -79,7 +79,7 @@ SECTIONS: Mapping[str, Sequence[Row]] = {
             [_of("cache-hint", "gb_per_s", regime="l2"), _of("memory-bandwidth", "gb_per_s", op="read", level="sweep")],
         ),
         Row("l1_and_shared_kib", "L1 and shared memory per SM (KiB)"),
-        Row("l1_kib", "L1 per SM, at its largest (KiB)", [_of("smem-carveout", "l1_kib")]),
+        Row("l1_kib", "L1 per SM with no carveout, at least (KiB)", [_of("smem-carveout", "l1_kib")]),
         Row("l1_gb_per_s", "L1 bandwidth (GB/s)", [_of("cache-hint", "gb_per_s", regime="l1")]),
         Row("shared_per_sm_kib", "Shared memory per SM (KiB)"),
         Row("shared_per_block_kib", "Shared memory per block (KiB)"),

@@ -2,9 +2,10 @@
 
 import functools
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 
-from gpuprobe.harness.records import Run
+from gpuprobe.harness.records import Run, params_text
 from gpuprobe.harness.store.database import Store
 from gpuprobe.reports.card.dram_reads import USES
 from gpuprobe.reports.render import markdown
@@ -39,6 +40,7 @@ def probe_files(runs: Sequence[Run], store: Store) -> Files:
         f"# {markdown.text(content.probe)}",
         prose(description.question),
         f"Measured on: {markdown.text(', '.join(measured))}." if measured else f"**Not measured**{why_not}.",
+        _other_code(runs),
         section("Findings", printing.findings_list(content.findings, content.diagnosis)),
         f"Three probes give a DRAM read figure. {USES[content.probe]}" if content.probe in USES else "",
         *(f"![{markdown.text(title)}]({name})" for name, (title, _) in plots.items()),
@@ -51,6 +53,18 @@ def probe_files(runs: Sequence[Run], store: Store) -> Files:
         ALL_PROBES,
     )
     return {f"{stem}.md": page, **{name: draw for name, (_, draw) in plots.items()}}
+
+
+def _other_code(runs: Sequence[Run]) -> str:
+    """Cards of one target would run the same machine code, had they been measured with one build."""
+    builds = defaultdict[tuple[str, str], set[frozenset[str]]](set)
+    for case in (case for run in runs for case in run.cases if case.kernels):
+        defaults = newest(runs).description.defaults
+        key = params_text(dict(sorted((defaults | case.params).items()))), case.kernels[0].arch
+        builds[key].add(frozenset(kernel.sass_hash for kernel in case.kernels))
+    count = sum(len(own) > 1 for own in builds.values())
+    cases = f"{count} case{'s' * (count != 1)}"
+    return f"**In {cases} these cards ran different builds**, so a gap between them may be the code's." * bool(count)
 
 
 def _method(method: str) -> str:

@@ -2,10 +2,11 @@ import re
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from gpuprobe.cli import render
 from gpuprobe.harness.errors import UsageError
-from gpuprobe.harness.records import Description
+from gpuprobe.harness.records import Description, KernelRecord
 from gpuprobe.harness.records.readings import KnownProbe
 from gpuprobe.harness.store.database import Store
 from gpuprobe.reports.site.build import report_of
@@ -30,6 +31,18 @@ def report(cli, monkeypatch):
 
 def contents():
     return {path: path.read_bytes() for path in OUT.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize(
+    ("arch", "code", "is_said"), [("sm_90a", "a", False), ("sm_90a", "b", True), ("sm_80", "b", False)]
+)
+def test_a_page_says_when_cards_of_one_target_ran_different_builds(report, arch, code, is_said):
+    def run(device, arch, code):
+        kernel = KernelRecord("k.cu", "k", arch, (), "NVRTC", "", "", code, 32, {})
+        return make_run([replace(make_case({"size": 1}, rate=1.0), kernels=(kernel,))], device=device)
+
+    assert report(run(H200, "sm_90a", "a"), run(H100, arch, code)).code == 0
+    assert ("In 1 case these cards ran different builds" in (OUT / "made-up.md").read_text()) == is_said
 
 
 def test_pages_hold_the_cards_side_by_side_and_every_link_resolves(report):

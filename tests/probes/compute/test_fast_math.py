@@ -60,7 +60,7 @@ def test_findings_when_approximations_pay_and_cost():
     found = findings(rate, ulp, lambda case: 4 if (case.function, case.build) == ("log", "plain") else 2)
     assert found["close_intrinsics"] == (
         "Use __expf, __logf, __sinf, __powf and rsqrtf for speed at a small error: 3.0x to 4.0x as fast as the "
-        "library, and within 8.0 ulp."
+        "library, and within 8.0 ulp on the usual arguments."
     )
     assert found["rough_intrinsics"].endswith("you use __tanhf: 4.0x as fast, but with largest errors of 4,000 ulp.")
     assert found["whole_file"].startswith("Choose intrinsics call by call")
