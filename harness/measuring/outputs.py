@@ -82,11 +82,14 @@ class Given:
                     room -= array.nbytes
 
     @contextmanager
-    def to(self, name: str) -> Iterator[bool]:
-        """Meanwhile that contender's arrays hold what was given. Yields whether any had been altered."""
+    def to(self, name: str, restores: bool = True) -> Iterator[bool]:
+        """Meanwhile that contender's arrays hold what was given. Yields whether any had been altered.
+
+        Without `restores` they get their present values, by the same copies, which leave the caches in the same state.
+        """
         with ExitStack() as stack:
             written = [
-                _write(array, self._copies[id(array)], stack)
+                _write(array, self._copies[id(array)] if restores else array, stack)
                 for array in self._named.get(name, ())
                 if self._were_lent and self._is_altered(array)
             ]

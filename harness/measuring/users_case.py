@@ -80,9 +80,9 @@ class _UsersCase:
         return None
 
     @contextmanager
-    def _as_given(self, given: Given, name: str) -> Iterator[bool]:
+    def _as_given(self, given: Given, name: str, restores: bool = True) -> Iterator[bool]:
         """Our first call must pass the check without what a rival wrote."""
-        with given.to(name) as were_altered:
+        with given.to(name, restores) as were_altered:
             yield were_altered
             if name == OURS and not self._outputs and (check := self._trial.check):
                 self._changes = given.changes(OURS)

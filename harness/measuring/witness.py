@@ -7,6 +7,7 @@ import itertools
 import statistics
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, suppress
+from functools import partial
 from typing import NamedTuple
 
 from gpuprobe.harness.errors import Untimeable
@@ -18,7 +19,8 @@ from gpuprobe.harness.records import Profile, Timing
 from gpuprobe.harness.spec import Step
 
 # Puts back, for a while, what a contender's arrays held before any call, and says whether that altered any.
-AsGiven = Callable[[str], AbstractContextManager[bool]]
+# Told False, it goes through the same motions and puts nothing back.
+AsGiven = Callable[[str, bool], AbstractContextManager[bool]]
 
 
 class Leeway(NamedTuple):
@@ -41,6 +43,7 @@ _CALLS_OVER_GRAPH = Leeway(0.04, 0.4e-6)  # the trace slows each block a little
 _DRIFT = Leeway(0.15, 1e-6)
 _FIRST_CALL = Leeway(0.2, 1e-6, 10e-6)  # it also fetches its code, and finds no address translated
 _FIRST_GRAPH_LAUNCH = Leeway(0.2, 1e-6, 200e-6)  # that also uploads the graph
+_OTHER_DATA = Leeway(0.2, 0.5e-6, 1e-6)  # between calls that differ in nothing else
 _PREPARING = Leeway(1, 0, 50e-6)
 _JITTER = Leeway(0.06, 0.1e-6, 1e-6)  # between traced calls of the same work
 _MEAN = Leeway(0.03, 0.1e-6, 0.3e-6)  # between the time and the mean of calls that differ
@@ -52,7 +55,7 @@ _PREPARED = "a first call ran more kernels, as in tuning or filling a cache, and
 _EARLY_SAMPLES, _LAST_CALLS = 3, 2
 _PACED_BY_THE_HOST = {TO_THE_GPU, TO_THE_HOST}
 _LOOK_FOR_DISPLAY_SECONDS = 0.04
-_LOOKS_AT_THE_MEAN = 2  # one slow call can spoil only one
+_LOOKS_AT_THE_MEAN = _LOOKS_AT_THE_GIVEN = 2  # one slow call can spoil only one
 
 
 class Witness:
@@ -68,7 +71,7 @@ class Witness:
         calls, contenders, firsts = self._calls, self._calls.contenders, self._firsts
         with self._rig.tracing() as trace:
             for name, steps in contenders.items():
-                with as_given(name):
+                with as_given(name, True):
                     firsts |= {id(step): self._clocked(step, trace) for step in steps}
         check()
         calls.warm_up(contenders)  # untraced, since the graphs that a step makes meanwhile are the user's to keep
@@ -79,7 +82,8 @@ class Witness:
             for name, steps in contenders.items():
                 for step in steps:
                     with blaming(name):
-                        self._require_like_first(step, *firsts[id(step)], trace, as_given(name))
+                        self._require_like_first(step, *firsts[id(step)], trace, as_given(name, True))
+                        self._require_like_on_given(step, trace, partial(as_given, name))
                     calls.rule_out_graphs(name, self._obstacle(calls.seen[id(step)]))
             traced = calls.traced(trace)
             turns = [[take() for take in traced.by_name.values()] for _ in range(traced.lap or _EARLY_SAMPLES)]
@@ -252,6 +256,25 @@ class Witness:
         # Any other process, even a display, may have taken its turn during that one call.
         if sign and not self._rig.watch(_LOOK_FOR_DISPLAY_SECONDS).number:
             raise _unlike(first, shared(later))
+
+    def _require_like_on_given(
+        self, step: Step, trace: Trace, as_given: Callable[[bool], AbstractContextManager[bool]]
+    ) -> None:
+        """What a first call is allowed can hide all of a short step, so that is tried on the given inputs again."""
+        alone = self._calls.seen[id(step)].alone
+        allowed = _FIRST_GRAPH_LAUNCH if alone[0].graph_launches else _FIRST_CALL
+        if alone[0].seconds * allowed.share > allowed.each_call or alone[0].only(_PACED_BY_THE_HOST).work:
+            return
+        for _ in range(_LOOKS_AT_THE_GIVEN):
+            with as_given(True) as were_altered:
+                if not were_altered:
+                    return
+                given = self._clocked(step, trace)[0]
+            with as_given(False):
+                later = [self._clocked(step, trace)[0], *alone]
+            if _OTHER_DATA.unlike([(given.seconds, one.seconds) for one in later], len(given.work)) < len(later):
+                return
+        raise _unlike(given, later[0])
 
 
 def _unlike(first: Call, later: Call) -> Untimeable:

@@ -134,6 +134,19 @@ def test_sorts_in_place():
     assert_true_to_the_loop(measure(step, setup=setup), lambda: (setup(), step()))
 
 
+def test_a_short_kernel_that_uses_up_its_input():
+    left = cupy.full(2, 8000, cupy.int64)
+    with pytest.raises(Untimeable, match=r"first call took.*`setup`"):
+        measure(lambda: kernel("spins_once")((1,), (1,), (left,)))
+
+
+@pytest.mark.parametrize("size", [1 << 8, 1 << 16, 1 << 20, 1 << 23])
+def test_short_kernels_that_work_in_place_on_any_data(size):
+    table = cupy.ones(size, cupy.float32)
+    for _ in range(3):
+        assert measure(lambda: cupy.add(table, 1, out=table)).figures["micros"] < 50
+
+
 def test_a_probe_file_that_sorts_in_place(cli):
     Path("sort.cu").write_text(KERNELS.read_text().partition('extern "C" __device__')[0])
     Path("sort.py").write_text(PROBE)

@@ -31,6 +31,12 @@ extern "C" __global__ void sort_columns(float* table) {  // 128 rows of 4096
   }
 }
 
+extern "C" __global__ void spins_once(long long* cycles) {
+  for (const long long end = clock64() + *cycles; clock64() < end;) {
+  }
+  *cycles = 0;
+}
+
 extern "C" __global__ void lets_the_next_start() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");

@@ -109,6 +109,20 @@ def test_a_step_that_changes_its_input_needs_a_setup(card, first, later):
     assert times(measure(step, setup=lambda: (table.clear(), card.run(999, "restore")))) == (first, first + 5)
 
 
+@pytest.mark.parametrize(("first", "later"), [(12, 3), (3, 12), (30, 20), (6, 3)])
+def test_a_short_step_that_changes_its_input_needs_a_setup_too(card, first, later):
+    table = np.array([3, 1, 2])
+    with pytest.raises(Untimeable, match=f"first call took {first}.0 us and later ones {later}.0 us.*`setup`"):
+        measure(lambda: (card.run(later if table[0] == 1 else first), table.sort()))
+
+
+@pytest.mark.parametrize("slow_call", range(30))
+def test_a_short_step_may_write_its_output_and_have_one_slow_call(card, slow_call):
+    out, calls = np.zeros(3), itertools.count()
+    result = measure(lambda: (card.run(5.5 if next(calls) == slow_call and card.captured is None else 3), out.fill(7)))
+    assert (result.figures["micros"], out.tolist()) == (pytest.approx(3), [7, 7, 7])
+
+
 @pytest.mark.parametrize("insertion", ["", "other"])
 def test_no_contender_is_timed_on_an_input_that_another_has_sorted(card, insertion):
     table = np.array([3, 1, 2])
