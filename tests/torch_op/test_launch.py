@@ -88,6 +88,7 @@ def test_a_launch_has_the_bytes_of_the_probes_own(stand_in):
     layers = [
         (on_stand_in.SMALL, 0),
         (Problem("f16", 100, 28672, 4096), 64),
+        (Problem("bf16", 100, 4096, 14336), 0),
         (Problem("bf16", 3900, 4096, 4096, "bias-gelu"), 8),
     ]
     designs, ours, theirs = zip(*(stand_in(on_stand_in.both_launches, *layer) for layer in layers), strict=True)
