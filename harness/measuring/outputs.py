@@ -82,7 +82,7 @@ class Given:
                     room -= array.nbytes
 
     @contextmanager
-    def to(self, name: str, restores: bool = True) -> Iterator[bool]:
+    def to(self, name: str, restores: bool) -> Iterator[bool]:
         """Meanwhile that contender's arrays hold what was given. Yields whether any had been altered.
 
         Without `restores` they get their present values, by the same copies, which leave the caches in the same state.

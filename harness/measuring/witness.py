@@ -234,7 +234,7 @@ class Witness:
                     raise _unlike(first, alone[0])
             self.remarks = [_PREPARED]
         first = first.only(kinds).last_like(alone[0]) if prepared else first.only(kinds)
-        exceeded = (_FIRST_GRAPH_LAUNCH if first.graph_launches else _FIRST_CALL).exceeded
+        exceeded = _leeway_if_first(first).exceeded
 
         def shared(later: Call) -> Call:
             return later.last_like(first) if prepared else later.only(kinds)
@@ -262,7 +262,7 @@ class Witness:
     ) -> None:
         """What a first call is allowed can hide all of a short step, so that is tried on the given inputs again."""
         alone = self._calls.seen[id(step)].alone
-        allowed = _FIRST_GRAPH_LAUNCH if alone[0].graph_launches else _FIRST_CALL
+        allowed = _leeway_if_first(alone[0])
         if alone[0].seconds * allowed.share > allowed.each_call or alone[0].only(_PACED_BY_THE_HOST).work:
             return
         for _ in range(_LOOKS_AT_THE_GIVEN):
@@ -275,6 +275,10 @@ class Witness:
             if _OTHER_DATA.unlike([(given.seconds, one.seconds) for one in later], len(given.work)) < len(later):
                 return
         raise _unlike(given, later[0])
+
+
+def _leeway_if_first(call: Call) -> Leeway:
+    return _FIRST_GRAPH_LAUNCH if call.graph_launches else _FIRST_CALL
 
 
 def _unlike(first: Call, later: Call) -> Untimeable:

@@ -85,7 +85,7 @@ def grids(runs: Sequence[Run], where: Mapping[str, Any] | None = None, widest: f
     entries = [
         _Entry(name, case)
         for name, run in zip(names, runs, strict=True)
-        for case in (_with_defaults(one, description) for one in run.cases)
+        for case in (with_defaults(one, description) for one in run.cases)
         if case.status != "unsupported" and case.matches(where or {})
     ]
     known = {metric.name for metric in description.metrics} | {note for one in entries for note in one.case.notes}
@@ -99,7 +99,7 @@ def grids(runs: Sequence[Run], where: Mapping[str, Any] | None = None, widest: f
     return [grid for grid in pivots if len(grid.header) > grid.label_columns]
 
 
-def _with_defaults(case: Case, description: Description) -> Case:
+def with_defaults(case: Case, description: Description) -> Case:
     """A run from before an axis was added ran at that axis's default."""
     lacking = {axis: value for axis, value in description.defaults.items() if axis not in case.params}
     return replace(case, params=case.params | lacking) if lacking else case

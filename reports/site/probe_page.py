@@ -5,13 +5,13 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
-from gpuprobe.harness.records import Run, params_text
+from gpuprobe.harness.records import Description, Run
 from gpuprobe.harness.store.database import Store
 from gpuprobe.reports.card.dram_reads import USES
 from gpuprobe.reports.render import markdown
 from gpuprobe.reports.render.markdown import prose, section
 from gpuprobe.reports.render.plots import can_plot, plot_png
-from gpuprobe.reports.render.tables import card_names, grids
+from gpuprobe.reports.render.tables import card_names, grids, with_defaults
 from gpuprobe.reports.run import printing
 from gpuprobe.reports.run.characteristics import characteristics, newest
 from gpuprobe.reports.run.sweep import is_sweep, sweep_png
@@ -40,7 +40,7 @@ def probe_files(runs: Sequence[Run], store: Store) -> Files:
         f"# {markdown.text(content.probe)}",
         prose(description.question),
         f"Measured on: {markdown.text(', '.join(measured))}." if measured else f"**Not measured**{why_not}.",
-        _other_code(runs),
+        _other_code(runs, description),
         section("Findings", printing.findings_list(content.findings, content.diagnosis)),
         f"Three probes give a DRAM read figure. {USES[content.probe]}" if content.probe in USES else "",
         *(f"![{markdown.text(title)}]({name})" for name, (title, _) in plots.items()),
@@ -55,12 +55,11 @@ def probe_files(runs: Sequence[Run], store: Store) -> Files:
     return {f"{stem}.md": page, **{name: draw for name, (_, draw) in plots.items()}}
 
 
-def _other_code(runs: Sequence[Run]) -> str:
+def _other_code(runs: Sequence[Run], description: Description) -> str:
     """Cards of one target would run the same machine code, had they been measured with one build."""
-    builds = defaultdict[tuple[str, str], set[frozenset[str]]](set)
-    for case in (case for run in runs for case in run.cases if case.kernels):
-        defaults = newest(runs).description.defaults
-        key = params_text(dict(sorted((defaults | case.params).items()))), case.kernels[0].arch
+    builds = defaultdict[object, set[frozenset[str]]](set)
+    for case in (with_defaults(one, description) for run in runs for one in run.cases if one.kernels):
+        key = frozenset(case.params.items()), case.kernels[0].arch
         builds[key].add(frozenset(kernel.sass_hash for kernel in case.kernels))
     count = sum(len(own) > 1 for own in builds.values())
     cases = f"{count} case{'s' * (count != 1)}"
