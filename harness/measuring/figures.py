@@ -20,8 +20,9 @@ def figures_of(
 
     def timed(seconds: Mapping[str, float]) -> Timed:
         def of(name: str) -> Timed:
-            mhz, low = sampled.timings[name].sm_clock_mhz, sampled.low_seconds.get(name)
-            return Timed(seconds[name], mhz * 1e6 if mhz else None, card, telemetry, {}, low, sampled.energy.get(name))
+            timing, low, energy = sampled.timings[name], sampled.low_seconds.get(name), sampled.energy.get(name)
+            clock_hz = timing.sm_clock_mhz * 1e6 if timing.sm_clock_mhz else None
+            return Timed(seconds[name], clock_hz, card, telemetry, {}, low, energy, timing.samples)
 
         return replace(of(OURS), rivals={name: of(name) for name in trial.rivals})
 

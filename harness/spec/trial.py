@@ -106,6 +106,7 @@ class Timed:
     # With `Timer.every_core`: the 2% quantile, which is far steadier between processes than the median.
     low_seconds: float | None = None
     energy: Energy | None = None  # with `Timer.energy`
+    samples: Sequence[float] = ()  # seconds, in the order taken: a rival's sample at the same place is of the same turn
 
     @property
     def micros(self) -> float:

@@ -11,6 +11,7 @@ add stalls.
 import ctypes
 import functools
 import operator
+import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -95,16 +96,18 @@ def host_trial(
         python = timed.rivals["python"]
         assert timed.low_seconds is not None
         assert python.low_seconds is not None
-        low, median = _beyond(timed.low_seconds, python.low_seconds), _beyond(timed.seconds, python.seconds)
+        low = _above_noise(timed.low_seconds - python.low_seconds)
+        # Turn by turn, since two medians can fall on either side of a slow spell.
+        median = _above_noise(statistics.median(map(operator.sub, timed.samples, python.samples)))
         micros = {"host_us": low * 1e6, "host_median_us": median * 1e6, "python_us": python.low_seconds * 1e6}
         return {**micros, "python_median_us": python.micros, **derived(low)}
 
     return Trial(with_driver, check=check, figures=figures, timer=_EVERY_CORE, rivals={"python": python_alone})
 
 
-def _beyond(seconds: float, python_seconds: float) -> float:
+def _above_noise(seconds: float) -> float:
     """NaN marks the case invalid: the driver's time was lost in the noise of Python's."""
-    return seconds - python_seconds if seconds > python_seconds else float("nan")
+    return seconds if seconds > 0 else float("nan")
 
 
 def _run(calls: Sequence[Callable[[], int]]) -> tuple[float, int]:

@@ -139,7 +139,8 @@ def _sass(kernels: Sequence[AuditedKernel], gpu: StandInGpu, names: _Names) -> s
 def _timed(trial: Trial, card: Card) -> Timed:
     def timed(seconds: float, clock_hz: float, rivals: dict[str, Timed]) -> Timed:
         low_seconds = seconds * 0.9137 if trial.timer.every_core else None
-        return Timed(seconds, clock_hz, card, _TELEMETRY, rivals, low_seconds, _ENERGY if trial.timer.energy else None)
+        energy = _ENERGY if trial.timer.energy else None
+        return Timed(seconds, clock_hz, card, _TELEMETRY, rivals, low_seconds, energy, [seconds])
 
     def rival(name: str) -> Timed:  # its time follows from its name alone, so a new rival moves no other
         return timed(_SECONDS * (0.5 + int(short_digest(name), 16) % 397 / 1000), _CLOCK_HZ * 0.97, {})

@@ -90,9 +90,11 @@ def driver(monkeypatch):
 
 def figures_at(trial, seconds, python_seconds):
     """These are the low quantiles. The median of ours is twice as long, and Python's half as long again."""
-    card = ScriptedGpu().card
-    python = Timed(1.5 * python_seconds, None, card, Telemetry(), low_seconds=python_seconds)
-    return trial.figures(Timed(2 * seconds, None, card, Telemetry(), {"python": python}, low_seconds=seconds))
+
+    def timed(median, low, **rivals):
+        return Timed(median, None, ScriptedGpu().card, Telemetry(), rivals, low, samples=[median])
+
+    return trial.figures(timed(2 * seconds, seconds, python=timed(1.5 * python_seconds, python_seconds)))
 
 
 def test_pythons_cost_is_taken_out_and_shown(driver):
@@ -107,6 +109,19 @@ def test_stalls_move_the_median_alone(driver):
     trial = replace(trial, step=lambda: next(seconds), rivals={"python": lambda: 1e-6})
     figures = {name: figure.value for name, figure in measure({}, trial, ScriptedGpu()).figures.items()}
     assert figures == pytest.approx({"host_us": 4, "host_median_us": 49, "python_us": 1, "python_median_us": 1})
+
+
+@pytest.mark.parametrize("slow_in_ten", [(4, 6), (6, 4)])
+def test_a_host_that_is_slow_half_of_the_time_leaves_the_median_between_its_two_paces(driver, slow_in_ten):
+    """The call costs 70 ns or 100 ns. Taken apart, the medians would differ by less than nothing, or by 370 ns."""
+    ours, python = (
+        itertools.cycle([slow] * count + [quick] * (10 - count))
+        for (quick, slow), count in zip([(0.40e-6, 0.70e-6), (0.33e-6, 0.60e-6)], slow_in_ten, strict=True)
+    )
+    trial = host_trial(Script([Call("cuInit", 0)]), lambda: None)
+    case = measure({}, replace(trial, step=ours.__next__, rivals={"python": python.__next__}), ScriptedGpu())
+    assert case.status == "ok"
+    assert 0.069 < case.figures["host_median_us"].value < 0.101
 
 
 @pytest.mark.parametrize(("span", "counters"), [("call", 1), ("wait", 1), ("device", 100)])
