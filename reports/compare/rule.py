@@ -79,6 +79,7 @@ def judge(
     # Step 1. A BASE run that differs a little may be a second level of the figure, so here it counts in full.
     is_wild = share(highest(base) - lowest(base), mean(np.abs(tamed))) > np.maximum(gross, jumps)
     noise = scatter = np.where(is_wild & (tamed_noise <= QUIET), tamed_noise, spread(net.base))
+    over_level = changes * worse[:, None]
     if np.any(paired):
         ratios = share(new - base, np.where(lowest(base)[:, None] > 0, base, mean(np.abs(base))[:, None]))
         paired = np.asarray(paired & (count(ratios) >= FEWEST_RUNS))
@@ -96,7 +97,8 @@ def judge(
 
     # The rest only informs the reader.
     moved = matters | ((nearest > needed.clip(_SMALLEST_MOVE) + np.abs(host_change)) & (count(base) > 1))
-    detectable, worst_loss = np.maximum(least, needed + slack * scatter), highest(changes * worse[:, None])
+    detectable = np.maximum(least, needed + slack * scatter)
+    worst_loss = highest(np.minimum(changes * worse[:, None], over_level))  # a twin's lucky run is no loss
     looks_moved = np.abs(change) >= np.where(moved, least, least.clip(max=GROSS / 2))
     has_slow_run = worst_loss >= np.maximum(gross / 2, detectable)
     return Judged(

@@ -200,6 +200,13 @@ def test_pairs_see_through_a_drift_that_both_sides_share(cli):
     assert verdict({"before": "abcde", "after": "vwxyz"}) == ("insensitive", -0.05)
 
 
+def test_a_run_is_slow_only_by_what_it_loses_to_its_twin_and_to_the_level():
+    steady = np.ones((1, 12))
+    lucky, slow = (np.where(np.arange(12) == 3, level, steady) for level in (0.3, 1.4))
+    worst = [judged(*pair, paired=True).worst_run[0] for pair in [(lucky, steady), (slow, slow), (steady, slow)]]
+    assert worst == pytest.approx([0, 0, 0.4], abs=0.01)
+
+
 def test_pairs_raise_few_false_alarms_and_hide_no_gross_loss():
     rng, noise = np.random.default_rng(6), np.full(60, 0.008)
     pairs = [[drift * draw(rng, noise, 12) for _ in range(2)] for drift in rng.lognormal(0, 0.04, (200, 1, 12))]
