@@ -8,7 +8,10 @@ from gpuprobe.harness.errors import BuildError, Unsupported
 
 
 def link_ptx(ptx: bytes) -> bytes:
-    """Through the linker, which unlike a module load hands the machine code back for the audit."""
+    """Through the linker, which unlike a module load hands the machine code back for the audit.
+
+    It compiles as `ptxas -c` does, for separate units, so the code can differ from a module load's.
+    """
     state = cu.cuLinkCreate(0, [], [])
     try:
         cu.cuLinkAddData(state, cu.CUjitInputType.CU_JIT_INPUT_PTX, ptx, len(ptx), b"kernel.ptx", 0, [], [])
