@@ -12,6 +12,7 @@ from gpuprobe.reports.render import markdown
 from gpuprobe.reports.render.markdown import prose, section
 from gpuprobe.reports.render.plots import can_plot, plot_png
 from gpuprobe.reports.render.tables import card_names, grids, with_defaults
+from gpuprobe.reports.render.words import counted
 from gpuprobe.reports.run import printing
 from gpuprobe.reports.run.characteristics import characteristics, newest
 from gpuprobe.reports.run.sweep import is_sweep, sweep_png
@@ -62,7 +63,7 @@ def _other_code(runs: Sequence[Run], description: Description) -> str:
         key = frozenset(case.params.items()), case.kernels[0].arch
         builds[key].add(frozenset(kernel.sass_hash for kernel in case.kernels))
     count = sum(len(own) > 1 for own in builds.values())
-    cases = f"{count} case{'s' * (count != 1)}"
+    cases = counted(count, "case")
     return f"**In {cases} these cards ran different builds**, so a gap between them may be the code's." * bool(count)
 
 
