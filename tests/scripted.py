@@ -41,7 +41,10 @@ class ScriptedGpu:
         self.seconds, self.clock_mhz, self.throttle = seconds, clock_mhz, throttle
         self.outputs, self.stopwatches, self.kernels = [], [], []
 
-    compile = jit = staticmethod(compile_cubin)
+    compile = staticmethod(compile_cubin)
+
+    def drivers_compiler(self):
+        return nullcontext(compile_cubin)
 
     @staticmethod
     def load_driver():

@@ -127,19 +127,21 @@ MEMBERS: dict[str, dict[str, Any]] = {
 }
 
 
+def layout(name: str, **members: Any) -> Any:
+    """With no __dict__, a mistyped member is an error and not a new attribute."""
+    return type(name, (ctypes.Structure,), {"_fields_": list(members.items()), "__slots__": ()})
+
+
 @functools.cache
 def structure(function: str) -> Any:
     # CUPTI 13.2 writes the default of a newer member past the size that it was given.
-    spare = ("spare", c_uint8 * 256)
-    fields = [("structSize", c_size_t), ("pPriv", c_void_p), *MEMBERS[function].items(), spare]
-    # With no __dict__, a mistyped member is an error and not a new attribute.
-    return type(function, (ctypes.Structure,), {"_fields_": fields, "__slots__": ()})
+    return layout(function, structSize=c_size_t, pPriv=c_void_p, **MEMBERS[function], spare=c_uint8 * 256)
 
 
 def declared_size(function: str) -> int:
     """CUPTI wants the end of the last member, without the padding that `sizeof` counts."""
-    layout = structure(function)
-    last = getattr(layout, layout._fields_[-2][0])
+    whole = structure(function)
+    last = getattr(whole, whole._fields_[-2][0])
     return int(last.offset + last.size)
 
 

@@ -7,29 +7,21 @@ from contextlib import contextmanager, suppress
 from ctypes import POINTER, c_char_p, c_int, c_size_t, c_uint8, c_uint32, c_uint64, c_void_p
 from typing import Any, NamedTuple
 
-from gpuprobe.harness.cupti.activity import attached
-from gpuprobe.harness.cupti.calls import buffer, invoke
+from gpuprobe.harness.cupti.calls import buffer, invoke, layout
 from gpuprobe.harness.cupti.library import CuptiError, call
+from gpuprobe.harness.cupti.modules import keeping_cubins
 from gpuprobe.harness.device.driver import cu
 
 # CUpti_PCSamplingConfigurationAttributeType
 PERIOD, REASONS, CARDS_BUFFER, MODE, START_STOP, DATA_BUFFER = 1, 2, 4, 5, 6, 8
 CONTINUOUS = 1  # CUpti_PCSamplingCollectionMode
-RESOURCES = 3  # CUpti_CallbackDomain
-# The second comes with each launch, and so also for a module that was loaded before CUPTI was attached.
-MODULE_LOADED, MODULE_PROFILED = 6, 8
 LONGEST_REASON = 128
 _STALLED = "smsp__pcsamp_warps_issue_stalled_"
 _PLACES_AT_ONCE, _MOST_PLACES = 2048, 1 << 20
 _CARDS_BUFFER_BYTES = 128 << 20  # it takes 0.06 s to set up, and CUPTI's own size is four times this
 
-
-def _layout(name: str, **members: Any) -> Any:
-    return type(name, (ctypes.Structure,), {"_fields_": list(members.items()), "__slots__": ()})
-
-
-Stall = _layout("CUpti_PCSamplingStallReason", pcSamplingStallReasonIndex=c_uint32, samples=c_uint32)
-Place = _layout(
+Stall = layout("CUpti_PCSamplingStallReason", pcSamplingStallReasonIndex=c_uint32, samples=c_uint32)
+Place = layout(
     "CUpti_PCSamplingPCData",
     **dict.fromkeys(("size", "cubinCrc", "pcOffset"), c_uint64),
     **dict.fromkeys(("functionIndex", "pad"), c_uint32),
@@ -38,7 +30,7 @@ Place = _layout(
     stallReason=POINTER(Stall),
     correlationId=c_uint32,
 )
-Data = _layout(
+Data = layout(
     "CUpti_PCSamplingData",
     **dict.fromkeys(("size", "collectNumPcs", "totalSamples", "droppedSamples"), c_uint64),
     **dict.fromkeys(("totalNumPcs", "remainingNumPcs", "rangeId"), c_uint64),
@@ -46,32 +38,16 @@ Data = _layout(
     nonUsrKernelsTotalSamples=c_uint64,
     hardwareBufferFull=c_uint8,
 )
-Setting = _layout(
+Setting = layout(
     "CUpti_PCSamplingConfigurationInfo", attributeType=c_int, attributeStatus=c_int, attributeData=c_uint64 * 3
 )
-Crc = _layout("CUpti_GetCubinCrcParams", size=c_size_t, cubinSize=c_size_t, cubin=c_char_p, cubinCrc=c_uint64)
-Module = _layout("CUpti_ModuleResourceData", moduleId=c_uint32, cubinSize=c_size_t, pCubin=c_void_p)
-Resource = _layout("CUpti_ResourceData", context=c_void_p, resourceHandle=c_void_p, resourceDescriptor=POINTER(Module))
+Crc = layout("CUpti_GetCubinCrcParams", size=c_size_t, cubinSize=c_size_t, cubin=c_char_p, cubinCrc=c_uint64)
 
 
 class FunctionSamples(NamedTuple):
     symbol: str
     cubin: bytes  # empty if CUPTI did not show it
     stalls: Mapping[int, Mapping[str, int]]  # by the instruction's offset, then by the reason
-
-
-_cubins: dict[int, bytes] = {}
-
-
-def _keep_cubin(_: int, domain: int, event: int, resource: Any) -> None:
-    """The driver holds its locks meanwhile, so this only copies."""
-    if domain == RESOURCES and event in (MODULE_LOADED, MODULE_PROFILED):
-        module = resource.contents.resourceDescriptor.contents
-        if module.pCubin and module.moduleId not in _cubins:
-            _cubins[module.moduleId] = ctypes.string_at(module.pCubin, module.cubinSize)
-
-
-_CALLBACK = ctypes.CFUNCTYPE(None, c_void_p, c_int, c_uint32, POINTER(Resource))(_keep_cubin)
 
 
 def sample(run: Callable[[], object], period: int) -> list[FunctionSamples]:
@@ -92,7 +68,7 @@ def sample(run: Callable[[], object], period: int) -> list[FunctionSamples]:
 
     cu.cuCtxSynchronize()
     # Detaching is also what lets sampling be enabled a second time, and leaves later times as they were.
-    with attached(), _keeping_cubins():
+    with keeping_cubins() as seen:
         invoke("cuptiPCSamplingEnable", ctx=context)
         with _ending("cuptiPCSamplingDisable", context):
             indices, reasons = _reasons(context)
@@ -111,20 +87,8 @@ def sample(run: Callable[[], object], period: int) -> list[FunctionSamples]:
             else:
                 raise CuptiError("CUPTI's samples did not come to an end")
         read(left_over)
-        cubins = {_crc(cubin): cubin for cubin in _cubins.values()}
+        cubins = {_crc(cubin): cubin for cubin in seen.values()}
     return [FunctionSamples(symbol, cubins.get(crc, b""), own) for (crc, symbol), own in stalls.items()]
-
-
-@contextmanager
-def _keeping_cubins() -> Iterator[None]:
-    subscriber = c_void_p()
-    call("cuptiSubscribe", ctypes.byref(subscriber), _CALLBACK, None)
-    try:
-        call("cuptiEnableDomain", 1, subscriber, RESOURCES)
-        yield
-    finally:
-        call("cuptiUnsubscribe", subscriber)
-        _cubins.clear()
 
 
 @contextmanager

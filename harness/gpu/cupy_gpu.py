@@ -8,7 +8,7 @@ import tempfile
 import time
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from typing import Any
 
 import cupy
@@ -18,13 +18,15 @@ from numpy.typing import DTypeLike, NDArray
 
 from gpuprobe.harness.build import compile as nvrtc
 from gpuprobe.harness.build.audit import AuditedKernel
+from gpuprobe.harness.build.builder import Compiler
 from gpuprobe.harness.build.compile import Cubin
 from gpuprobe.harness.build.cubin import kernel_code
 from gpuprobe.harness.build.source import CUPY_FORCED, Unit, unit_of
 from gpuprobe.harness.cupti import pc_sampling
 from gpuprobe.harness.cupti.activity import tracing
 from gpuprobe.harness.cupti.counters import Counters
-from gpuprobe.harness.cupti.library import cupti_version
+from gpuprobe.harness.cupti.library import CuptiError, cupti_version
+from gpuprobe.harness.cupti.modules import keeping_cubins
 from gpuprobe.harness.device.bundle import capture_bundle
 from gpuprobe.harness.device.card import shares_host_memory
 from gpuprobe.harness.device.driver import CudaError, cu
@@ -35,7 +37,7 @@ from gpuprobe.harness.device.static import device_count, installed_runtime
 from gpuprobe.harness.errors import BuildError, NoGpu, Unsupported
 from gpuprobe.harness.gpu.cupy_cache import CacheHook
 from gpuprobe.harness.gpu.graph_timer import GraphTimer
-from gpuprobe.harness.gpu.jit import link_ptx
+from gpuprobe.harness.gpu.jit import load_ptx
 from gpuprobe.harness.gpu.launch import Launch, only_launches
 from gpuprobe.harness.gpu.pings import LEAST_GAP_SECONDS, Pings
 from gpuprobe.harness.gpu.pytorch import torch_on
@@ -132,11 +134,20 @@ class CupyGpu:
             )
         return Cubin(entry.cubin, nvrtc.compiler_name())
 
-    def jit(self, unit: Unit) -> Cubin:
+    @contextmanager
+    def drivers_compiler(self) -> Iterator[Compiler]:
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(keeping_cubins())
+            except CuptiError as error:
+                raise NoGpu(f"only CUPTI can show what the driver compiles ({error})") from None
+            yield self._compile_with_driver
+
+    def _compile_with_driver(self, unit: Unit) -> Cubin:
         self._enter_context()
-        code = link_ptx(nvrtc.compile_ptx(unit))
+        code = load_ptx(nvrtc.compile_ptx(unit))
         release = loaded_release(PTX_COMPILER) or self.bundle["software"]["driver"]
-        return self.load(unit, Cubin(code, f"driver {release} from {nvrtc.compiler_name()} PTX"))
+        return self.load(unit, Cubin(code, f"driver {release} loading {nvrtc.compiler_name()} PTX"))
 
     def load(self, unit: Unit, cubin: Cubin) -> Cubin:
         with tempfile.NamedTemporaryFile(suffix=".cubin") as file:

@@ -1,22 +1,19 @@
 """The driver's own PTX compiler."""
 
-import ctypes
-
 from gpuprobe.harness.build.compile import compiler_name
+from gpuprobe.harness.cupti.modules import take_own_cubins
 from gpuprobe.harness.device.driver import CudaError, cu, cuda_level_text
 from gpuprobe.harness.errors import BuildError, Unsupported
 
 
-def link_ptx(ptx: bytes) -> bytes:
-    """Through the linker, which unlike a module load hands the machine code back for the audit.
+def load_ptx(ptx: bytes) -> bytes:
+    """The machine code that an application gets for this PTX. It needs `keeping_cubins`.
 
-    It compiles as `ptxas -c` does, for separate units, so the code can differ from a module load's.
+    The driver's linker would hand its code back unasked, but compiles as for separate units: it ignores `setmaxnreg`.
     """
-    state = cu.cuLinkCreate(0, [], [])
+    take_own_cubins()
     try:
-        cu.cuLinkAddData(state, cu.CUjitInputType.CU_JIT_INPUT_PTX, ptx, len(ptx), b"kernel.ptx", 0, [], [])
-        address, size = cu.cuLinkComplete(state)
-        return ctypes.string_at(int(address), size)
+        module = cu.cuModuleLoadData(ptx)
     except CudaError as error:
         if "UNSUPPORTED_PTX_VERSION" in str(error):
             raise Unsupported(
@@ -24,5 +21,8 @@ def link_ptx(ptx: bytes) -> bytes:
                 f"{cuda_level_text(cu.cuDriverGetVersion())}, cannot read: run without it"
             ) from None
         raise BuildError(f"the driver could not compile the PTX: {error}") from None
-    finally:
-        cu.cuLinkDestroy(state)
+    cubins = take_own_cubins()
+    cu.cuModuleUnload(module)
+    if len(cubins) != 1:
+        raise BuildError(f"CUPTI showed {len(cubins)} cubins for one module, so the audit cannot see the code")
+    return cubins[0]

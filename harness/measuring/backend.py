@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
 from gpuprobe.harness.build.audit import AuditedKernel
+from gpuprobe.harness.build.builder import Compiler
 from gpuprobe.harness.build.compile import Cubin
 from gpuprobe.harness.build.source import Unit
 from gpuprobe.harness.cupti.pc_sampling import FunctionSamples
@@ -54,8 +55,8 @@ class Backend(Gpu, Protocol):
     def compile(self, unit: Unit) -> Cubin:
         """Compiles and loads a unit, and returns the very bytes that were loaded."""
 
-    def jit(self, unit: Unit) -> Cubin:
-        """The same, with the driver's compiler turning PTX into machine code."""
+    def drivers_compiler(self) -> AbstractContextManager[Compiler]:
+        """The same, with the driver turning PTX into machine code. Time nothing meanwhile."""
 
     def load(self, unit: Unit, cubin: Cubin) -> Cubin: ...
 

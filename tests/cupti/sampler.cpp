@@ -58,6 +58,13 @@ void launch(int blocks) {
   subscribed(nullptr, CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_MODULE_PROFILED, &resource);
 }
 
+void load_module(uint32_t id, const char* cubin) {
+  CUpti_ModuleResourceData module{id, strlen(cubin), cubin};
+  CUpti_ResourceData resource{};
+  resource.resourceDescriptor = &module;
+  subscribed(nullptr, CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_MODULE_LOADED, &resource);
+}
+
 CUptiResult cuptiGetResultString(CUptiResult, const char** text) { return *text = "refused", CUPTI_SUCCESS; }
 CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc request,
                                            CUpti_BuffersCallbackCompleteFunc complete) {

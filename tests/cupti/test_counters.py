@@ -12,7 +12,7 @@ import pytest
 from cuda.pathfinder import load_nvidia_dynamic_lib
 
 from gpuprobe.harness.build.compile import compiler_name, include_options
-from gpuprobe.harness.cupti import activity, calls, counters, library, metrics, pc_sampling
+from gpuprobe.harness.cupti import activity, calls, counters, library, metrics, modules, pc_sampling
 from gpuprobe.harness.cupti.counters import Counters, CountersUnavailable
 from gpuprobe.harness.cupti.metrics import _CHIPS, describe, new_host
 from gpuprobe.harness.errors import UsageError
@@ -49,9 +49,9 @@ def test_the_structures_match_the_headers():
         f"CUPTI_UserReplay == {calls.USER_REPLAY}",
         f"CUPTI_PC_SAMPLING_COLLECTION_MODE_CONTINUOUS == {pc_sampling.CONTINUOUS}",
         f"CUPTI_STALL_REASON_STRING_SIZE == {pc_sampling.LONGEST_REASON}",
-        f"CUPTI_CB_DOMAIN_RESOURCE == {pc_sampling.RESOURCES}",
-        f"CUPTI_CBID_RESOURCE_MODULE_LOADED == {pc_sampling.MODULE_LOADED}",
-        f"CUPTI_CBID_RESOURCE_MODULE_PROFILED == {pc_sampling.MODULE_PROFILED}",
+        f"CUPTI_CB_DOMAIN_RESOURCE == {modules.RESOURCES}",
+        f"CUPTI_CBID_RESOURCE_MODULE_LOADED == {modules.MODULE_LOADED}",
+        f"CUPTI_CBID_RESOURCE_MODULE_PROFILED == {modules.MODULE_PROFILED}",
         f"CUpti_GetCubinCrcParamsSize == {ctypes.sizeof(pc_sampling.Crc)}",
     ]
     settings = {
@@ -69,8 +69,8 @@ def test_the_structures_match_the_headers():
             field, member = getattr(layout, member), member.replace("structSize", "size" if "PCSa" in name else member)
             yield f"offsetof({name}, {member}) == {field.offset} && sizeof({name}::{member}) == {field.size}"
 
-    for own in ("Stall", "Place", "Data", "Setting", "Crc", "Module", "Resource"):
-        layout = getattr(pc_sampling, own)
+    sampling = (getattr(pc_sampling, own) for own in ("Stall", "Place", "Data", "Setting", "Crc"))
+    for layout in (*sampling, modules.Module, modules.Resource):
         facts.append(f"sizeof({layout.__name__}) == {ctypes.sizeof(layout)}")
         facts += members(layout.__name__, layout, layout._fields_)
     for function in calls.MEMBERS:

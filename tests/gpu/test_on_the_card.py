@@ -81,6 +81,13 @@ def test_the_drivers_compiler_and_replayed_cubins_are_named(cli):
     assert compiler("--cubins-from", "label=jit").startswith("driver")
 
 
+def test_the_driver_compiles_as_an_application_gets_it(cli):
+    """Compiled as for separate units, the grid barrier gains fences and fails its audit."""
+    code, out, _ = cli("run", "sync-cost", "--jit", "driver", "--format", "json")
+    assert [case["reason"] for case in json.loads(out)[0]["cases"] if case.get("status") == "failed"] == []
+    assert code == 0
+
+
 def test_doctor_finds_the_card(cli):
     checks = {check["check"]: check["verdict"] for check in json.loads(cli("doctor", "--format", "json").out)}
     assert checks["GPU"] == checks["compiler"] == checks["driver"] == "ok"

@@ -30,7 +30,7 @@ int cuGetProcAddress_v2(const char* name, void** function, int level, long flags
     *function = level > 12020 ? 0
         : !strcmp(name, "cuDriverGetVersion") ? (void*)version
         : !strcmp(name, "cuDeviceGetAttribute") ? (void*)invalid_value
-        : !strcmp(name, "cuLinkAddData") ? (void*)unsupported_ptx
+        : !strcmp(name, "cuModuleLoadData") ? (void*)unsupported_ptx
         : (void*)succeed;
     return 0;
 }
@@ -38,7 +38,7 @@ int cuGetProcAddress_v2(const char* name, void** function, int level, long flags
 SCRIPT = """
 from gpuprobe.harness.device.driver import cu
 from gpuprobe.harness.errors import GpuprobeError
-from gpuprobe.harness.gpu.jit import link_ptx
+from gpuprobe.harness.gpu.jit import load_ptx
 from gpuprobe.harness.gpu.launch import Launch
 
 attributes = cu.CUdevice_attribute
@@ -47,7 +47,7 @@ for step in (
     lambda: cu.cuFuncGetParamInfo(1, 0),
     lambda: cu.cuDeviceGetAttribute(attributes.CU_DEVICE_ATTRIBUTE_MEM_DECOMPRESS_ALGORITHM_MASK, 0),
     lambda: cu.cuDeviceGetAttribute(attributes.CU_DEVICE_ATTRIBUTE_WARP_SIZE, 0),
-    lambda: link_ptx(b"newer PTX"),
+    lambda: load_ptx(b"newer PTX"),
 ):
     try:
         step()

@@ -6,14 +6,14 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import wait
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Any
 
 from msgspec.structs import replace
 
-from gpuprobe.harness.build.builder import Builder, BuiltCase, Compiler
+from gpuprobe.harness.build.builder import Builder, BuiltCase
 from gpuprobe.harness.build.compile import INSTALL_ADVICE, Cubin, compiler_name
 from gpuprobe.harness.build.given import GivenCubins
 from gpuprobe.harness.build.loaded_probe import LoadedProbe
@@ -87,7 +87,7 @@ def work(reference: str, cases: Sequence[Params], setup: Setup) -> Iterator[dict
         counting = Counting(setup.counters, gpu.card.arch, probe.spec.metrics, explains=setup.explain)
     yield None
     yield _bundle(gpu)
-    with Builder(gpu.card, _compiler(gpu, setup)) as builder:
+    with _builder(gpu, setup) as builder:
         built = builder.build(probe, [probe.axes(**params) for params in cases])
     yield None
     one_by_one = (run_case(probe, one, gpu, counting) for one in built)
@@ -117,7 +117,7 @@ def fill_cache(wanted: Wanted, static: Mapping[str, Any]) -> None:
 def build_ahead(wanted: Wanted, setup: Setup) -> list[list[GpuprobeError | None]]:
     """Fills the caches for many probes at once, on all cores, and gives what stands in each case's way."""
     (gpu, _), probes = _worker_backend(setup.backend, setup.device), list(_loaded(wanted))
-    with Builder(gpu.card, _compiler(gpu, setup)) as builder:
+    with _builder(gpu, setup) as builder:
         builder.start_all(probes)
         return [[one.obstacle for one in builder.build(probe, cases)] for probe, cases in probes]
 
@@ -251,10 +251,16 @@ def _outcome(
     return Outcome(case, blobs, spoiled, added, counting.refusal if counting else "")
 
 
-def _compiler(gpu: Backend, setup: Setup) -> Compiler:
+@contextmanager
+def _builder(gpu: Backend, setup: Setup) -> Iterator[Builder]:
     def replay(unit: Unit) -> Cubin:
         if unit.key not in setup.given:
             raise BuildError(f"none of the given cubins was built from this source for {unit.arch}")
         return gpu.load(unit, setup.given[unit.key])
 
-    return {"driver-jit": gpu.jit, "replayed": replay}.get(setup.build, gpu.compile)
+    plain = replay if setup.build == "replayed" else gpu.compile
+    with (
+        gpu.drivers_compiler() if setup.build == "driver-jit" else nullcontext(plain) as compiler,
+        Builder(gpu.card, compiler) as builder,
+    ):
+        yield builder
