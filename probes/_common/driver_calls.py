@@ -66,14 +66,18 @@ class Script:
         real = [functools.partial(driver_function(call.name), *call.args) for call in self.calls]
         empty = [functools.partial(idle, *call.args) for call in self.calls]
 
+        def run_warm(calls: Sequence[Callable[[], int]]) -> tuple[float, int]:
+            _run(empty[:1])  # after other work Python's first call costs up to 0.4 us more, on one side only
+            return _run(calls)
+
         def with_driver() -> float:
             self.before()
-            seconds, status = _run(real)
+            seconds, status = run_warm(real)
             _raise_on(status, self.calls)
             self.after()
             return seconds / self.rounds
 
-        return with_driver, lambda: _run(empty)[0] / self.rounds
+        return with_driver, lambda: run_warm(empty)[0] / self.rounds
 
 
 def declare_host_metrics(probe: Definition[Any], *, decimals: int | None = None) -> None:

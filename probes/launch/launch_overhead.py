@@ -5,9 +5,11 @@ two blocks, and `dependent` allows programmatic dependent launch. A graph is a c
 
 `span=call` is the CPU's time in the driver call, with the queue never full. `span=wait` adds waiting for the stream
 after each call. Both go through ctypes, and the cost of passing the same arguments to an idle C function is measured
-in turn, taken out and shown. `span=device` is the GPU's time for each of many operations back to back: they are all
-queued behind a spinning kernel, between two events, before the first can start. Those launches, and a graph's
-kernels, each add to a counter of their own, so that no one address's place in L2 sets the figure.
+in turn, taken out and shown. A little of it stays: a loop in C updates a graph of one kernel in about 0.07 us less.
+
+`span=device` is the GPU's time for each of many operations back to back: they are all queued behind a spinning kernel,
+between two events, before the first can start. Those launches, and a graph's kernels, each add to a counter of their
+own, so that no one address's place in L2 sets the figure.
 
 The cases take turns throughout the run, each turn on a CPU core that other work leaves free. `host_us` is their 2%
 quantile, which is what a call costs when nothing disturbs it. `host_median_us` is their median, and also shows stalls.
@@ -15,6 +17,7 @@ quantile, which is what a call costs when nothing disturbs it. `host_median_us` 
 
 import ctypes
 import itertools
+import math
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -131,6 +134,12 @@ def captured_chain(counter: Counter, stream: int) -> Any:
     return graph
 
 
+def executable_of(graph: Any, owner: object) -> Any:
+    executable = gp.cu.cuGraphInstantiate(graph, 0)
+    weakref.finalize(owner, gp.cu.cuGraphExecDestroy, executable)
+    return executable
+
+
 def instantiate_trial(case: Case, gpu: gp.Gpu, counter: Counter) -> gp.Trial:
     graph, executable = captured_chain(counter, gpu.stream), wide(0)
 
@@ -145,31 +154,34 @@ def instantiate_trial(case: Case, gpu: gp.Gpu, counter: Counter) -> gp.Trial:
 
 
 def update_trial(case: Case, gpu: gp.CaseGpu, first: Counter) -> gp.Trial:
-    """Two chains count in different places. Each sample turns the executable into the other one, and replays it."""
+    """Two chains count in different places. Each sample turns executables into the other one, and replays them."""
     counters = first, Counter(case, gpu)
     graphs = [captured_chain(counter, gpu.stream) for counter in counters]
-    executable, wanted, turns = gp.cu.cuGraphInstantiate(graphs[1], 0), wide(0), itertools.cycle((0, 1))
-    weakref.finalize(first, gp.cu.cuGraphExecDestroy, executable)
+    rounds = math.ceil(case.rounds / case.nodes)  # one small update is shorter than the clock's own cost
+    executables = [executable_of(graphs[1], first) for _ in range(rounds)]
+    wanted, turns = wide(0), itertools.cycle((0, 1))
 
     def choose_next() -> None:
         turn = next(turns)
         wanted.value = int(graphs[turn])
-        counters[turn].launched(case.nodes)
+        counters[turn].launched(case.nodes * rounds)
+
+    def replay() -> None:
+        for executable in executables:
+            gp.cu.cuGraphLaunch(executable, gpu.stream)
 
     def check() -> None:
         for counter in counters:
             counter.check()
 
-    update = Call("cuGraphExecUpdate_v2", wide(executable), wanted, (ctypes.c_uint64 * 3)())
-    replay = Call("cuGraphLaunch", wide(executable), wide(gpu.stream))
-    return host_trial(Script([update], before=choose_next, after=replay), check)
+    updates = [Call("cuGraphExecUpdate_v2", wide(one), wanted, (ctypes.c_uint64 * 3)()) for one in executables]
+    return host_trial(Script(updates, rounds, before=choose_next, after=replay), check)
 
 
 def operation(case: Case, gpu: gp.Gpu, counter: Counter) -> tuple[list[Call], int, Callable[[], None]]:
     """The calls that take turns, the kernels that each launches, and the check of their effect."""
     if case.op == "graph-replay":
-        executable = gp.cu.cuGraphInstantiate(captured_chain(counter, gpu.stream), 0)
-        weakref.finalize(counter, gp.cu.cuGraphExecDestroy, executable)
+        executable = executable_of(captured_chain(counter, gpu.stream), counter)
         return [Call("cuGraphLaunch", wide(executable), wide(gpu.stream))], case.nodes, counter.check
     if case.op != "event-record":
         return counter.launches, 1, counter.check

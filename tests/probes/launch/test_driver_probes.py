@@ -103,6 +103,21 @@ def test_pythons_cost_is_taken_out_and_shown(driver):
     assert figures_at(trial, 5e-7, 3e-7) == pytest.approx(expected)
 
 
+def test_what_python_loses_to_cold_caches_is_not_taken_from_the_driver(driver, monkeypatch):
+    """A call from Python costs 8 ticks, or 10 after the replay that follows each update. The update costs 3."""
+    host = SimpleNamespace(now=0, is_cold=False)
+
+    def call(ticks):
+        host.now, host.is_cold = host.now + ticks + 8 + 2 * host.is_cold, False
+        return 0
+
+    driver.update = lambda: call(3)
+    monkeypatch.setattr(driver_calls, "idle_function", lambda: lambda: call(0))
+    monkeypatch.setattr(driver_calls, "time", SimpleNamespace(perf_counter=lambda: host.now))
+    with_driver, python_alone = Script([Call("update")], after=lambda: setattr(host, "is_cold", True)).steps()
+    assert [with_driver() - python_alone() for _ in range(2)] == [3, 3]
+
+
 def test_stalls_move_the_median_alone(driver):
     trial = host_trial(Script([Call("cuInit", 0)]), lambda: None)
     seconds = itertools.cycle([5e-6, 50e-6, 50e-6])
@@ -139,6 +154,36 @@ def test_every_launch_must_reach_its_counter(driver, span, counters):
     trial.check()
     assert len(reached) == counters
     ctypes.c_uint64.from_address(max(reached)).value -= 1
+    with pytest.raises(WrongOutput, match="blocks run"):
+        trial.check()
+
+
+@pytest.mark.parametrize(("nodes", "updates"), [(1, 24), (10, 3), (100, 1)])
+def test_small_graphs_are_updated_several_at_a_time_and_each_update_must_take_effect(driver, nodes, updates):
+    graphs, executables, updated = [], [], []
+    driver.CUstreamCaptureMode = cu.CUstreamCaptureMode
+    driver.cuStreamBeginCapture = lambda *_: graphs.append([])
+    driver.cuLaunchKernelEx = lambda _, __, args, ___: graphs[-1].append(ctypes.c_uint64.from_address(args[0])) or 0
+    driver.cuStreamEndCapture = lambda _: len(graphs) - 1
+    driver.cuGraphInstantiate = lambda graph, _: executables.append(graph) or len(executables) - 1
+
+    def update(executable, graph, _):
+        updated.append(executable.value)
+        if len(updated) <= 2 * updates:  # the third sample's are lost
+            executables[executable.value] = graph.value
+        return 0
+
+    def replay(executable, _):
+        for address in graphs[executables[executable]]:
+            ctypes.c_uint64.from_address(address.value).value += 1
+
+    driver.cuGraphExecUpdate_v2, driver.cuGraphLaunch = update, replay
+    trial = load_probe("launch-overhead").trial(launch_overhead.Case("graph-update", nodes=nodes), AddressedGpu())
+    for _ in range(2):
+        trial.step()
+        trial.check()
+    assert updated == [*range(updates)] * 2
+    trial.step()
     with pytest.raises(WrongOutput, match="blocks run"):
         trial.check()
 
