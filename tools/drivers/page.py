@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 
-from gpuprobe.harness.records import params_text
+from gpuprobe.harness.records import Build, RunInfo, params_text
 from gpuprobe.harness.store.database import Store
 from gpuprobe.harness.store.selector import Selector
 from gpuprobe.reports.compare.comparison import Selection, compare
@@ -20,17 +20,21 @@ PAGE = Path(__file__).parents[2] / "docs" / "measured" / "drivers.md"
 _VERDICTS = {"regression": "worse", "improvement": "better", "changed": "changed"}
 
 
-def comparisons(store: Store) -> dict[str, Comparison]:
-    """By the driver that was tried, oldest first."""
+def comparisons(store: Store, build: Build = "nvrtc") -> dict[str, Comparison]:
+    """Of the host calls, or with "driver-jit" of the kernels, by the driver that was tried, oldest first."""
 
     def side(label: str) -> Selection:
-        return Selection(label, store, store.runs(Selector({"label": label})))
+        return Selection(label, store, _runs(store, label, build))
 
-    labels = {info.driver: info.label for info in store.runs() if info.label.startswith("tried-")}
+    labels = {one.driver: one.label for one in store.runs() if one.label.startswith("tried-") and one.build == build}
     return {
         driver: compare(side(labels[driver].replace("tried", "installed")), side(labels[driver]))
         for driver in sorted(labels, key=release_order)
     }
+
+
+def _runs(store: Store, label: str, build: Build) -> list[RunInfo]:
+    return [one for one in store.runs(Selector({"label": label})) if one.build == build]
 
 
 def page(store: Store) -> str:
@@ -40,12 +44,16 @@ def page(store: Store) -> str:
         markdown.paragraphs(
             "<!-- python -m tools.drivers generates this page and overwrites any edits -->",
             f"# Driver {base.drivers[0]} against {' and '.join(found)}",
-            f"[`gpuprobe try-driver`](../driver-upgrades.md) measured these on one {base.devices[0]} on "
-            f"{base.dates[1]}. Every driver ran on kernel module {base.drivers[0]}, so what a newer kernel module and "
-            "its firmware change is not shown.",
+            f"[`gpuprobe try-driver`](../driver-upgrades.md) measured these on the {base.devices[0]}. Every driver "
+            f"ran on kernel module {base.drivers[0]}, so what a newer kernel module and its firmware change is not "
+            "shown.",
             markdown.table(_moved(found, base.drivers[0])),
             "A change in brackets is an estimate, which may be noise.",
-            *(markdown.section(driver, *_account(store, one)) for driver, one in found.items()),
+            *(markdown.section(driver, *_host_calls(store, one)) for driver, one in found.items()),
+            *(
+                markdown.section(f"Kernels through the compiler of {driver}", *_kernels(store, one))
+                for driver, one in comparisons(store, "driver-jit").items()
+            ),
             "[All probes](index.md#probes)",
         )
         + "\n"
@@ -72,15 +80,22 @@ def _cell(change: Change) -> str:
     return f"{text}, {_VERDICTS[change.verdict]}" if change.verdict in MOVED else f"({text})"
 
 
-def _account(store: Store, found: Comparison) -> list[str]:
-    runs = store.runs(Selector({"label": found.new.selector}))
-    host, kernels = (Counter(one.probe for one in runs if one.build == build) for build in ("nvrtc", "driver-jit"))
+def _host_calls(store: Store, found: Comparison) -> list[str]:
+    pairs = Counter(one.probe for one in _runs(store, found.new.selector, "nvrtc"))
     sees = statistics.median(one.detectable or 0 for one in found.changes if one.metric == "host_us")
-    measured = f"{', '.join(host)} ran in {max(host.values())} pairs. "
-    measured += f"Their median `host_us` would show a change of {sees:.1%}."
-    if kernels:
-        measured += (
-            f" The quick cases of {len(kernels)} kernel probes ran in {max(kernels.values())} pairs, through each "
-            f"driver's own compiler. Their machine code differs in {found.recompiled_cases} cases."
-        )
+    measured = (
+        f"{', '.join(pairs)} ran in {max(pairs.values())} pairs on {found.new.dates[1]}. Their median `host_us` would "
+        f"show a change of {sees:.1%}."
+    )
+    return [measured, *map(markdown.text, opening(found))]
+
+
+def _kernels(store: Store, found: Comparison) -> list[str]:
+    pairs = Counter(one.probe for one in _runs(store, found.new.selector, "driver-jit"))
+    probes, moved = len({one.probe for one in found.changes}), sum(one.verdict in MOVED for one in found.changes)
+    measured = (
+        f"The quick cases of {probes} kernel probes ran in {max(pairs.values())} pairs on {found.new.dates[1]}. "
+        f"Their machine code differs in {found.recompiled_cases} cases, and {moved or 'none'} of their "
+        f"{len(found.changes)} figures moved."
+    )
     return [measured, *map(markdown.text, opening(found))]
