@@ -10,6 +10,7 @@ add stalls.
 
 import ctypes
 import functools
+import math
 import operator
 import statistics
 import time
@@ -100,9 +101,11 @@ def host_trial(
         python = timed.rivals["python"]
         assert timed.low_seconds is not None
         assert python.low_seconds is not None
-        low = _above_noise(timed.low_seconds - python.low_seconds)
-        # Turn by turn, since two medians can fall on either side of a slow spell.
-        median = _above_noise(statistics.median(map(operator.sub, timed.samples, python.samples)))
+        # Turn by turn, since two quantiles can fall on either side of a slow spell.
+        turns = sorted(zip(timed.samples, python.samples, strict=True), key=sum)
+        quickest = turns[: math.ceil(len(turns) / 10)]
+        low = _above_noise(timed.low_seconds * statistics.median(1 - idle / whole for whole, idle in quickest))
+        median = _above_noise(statistics.median(whole - idle for whole, idle in turns))
         micros = {"host_us": low * 1e6, "host_median_us": median * 1e6, "python_us": python.low_seconds * 1e6}
         return {**micros, "python_median_us": python.micros, **derived(low)}
 

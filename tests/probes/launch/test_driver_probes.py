@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from gpuprobe.harness.measuring.case import measure
+from gpuprobe.harness.measuring.stats import low_quantile
 from gpuprobe.harness.records import Telemetry
 from gpuprobe.harness.running.catalog import load_probe
 from gpuprobe.harness.spec import CudaError, Timed, Unsupported, WrongOutput, cu
@@ -92,7 +93,7 @@ def figures_at(trial, seconds, python_seconds):
     """These are the low quantiles. The median of ours is twice as long, and Python's half as long again."""
 
     def timed(median, low, **rivals):
-        return Timed(median, None, ScriptedGpu().card, Telemetry(), rivals, low, samples=[median])
+        return Timed(median, None, ScriptedGpu().card, Telemetry(), rivals, low, samples=[median, low, median])
 
     return trial.figures(timed(2 * seconds, seconds, python=timed(1.5 * python_seconds, python_seconds)))
 
@@ -137,6 +138,18 @@ def test_a_host_that_is_slow_half_of_the_time_leaves_the_median_between_its_two_
     case = measure({}, replace(trial, step=ours.__next__, rivals={"python": python.__next__}), ScriptedGpu())
     assert case.status == "ok"
     assert 0.069 < case.figures["host_median_us"].value < 0.101
+
+
+@pytest.mark.parametrize("quick_turns", [(2, 3), (3, 2)])
+def test_a_host_that_is_seldom_quick_leaves_the_low_figure_between_its_two_paces(driver, quick_turns):
+    """The call costs 80 ns or 160 ns. Taken apart, the 2% quantiles would differ by 590 ns, or by less than nothing."""
+
+    def timed(quick, slow, count, **rivals):
+        samples = [quick] * count + [slow] * (100 - count)
+        return Timed(slow, None, ScriptedGpu().card, Telemetry(), rivals, low_quantile(samples), samples=samples)
+
+    ours = timed(0.95e-6, 1.47e-6, quick_turns[0], python=timed(0.87e-6, 1.31e-6, quick_turns[1]))
+    assert 0.079 < host_trial(Script([Call("cuInit", 0)]), lambda: None).figures(ours)["host_us"] < 0.161
 
 
 @pytest.mark.parametrize(("span", "counters"), [("call", 1), ("wait", 1), ("device", 100)])
