@@ -73,7 +73,7 @@ class TwoDrivers:
         kept, warn = [], self._runners[0].warn
         for request, found in zip(kernels, obstacles, strict=True):
             for error in (one for one in found if isinstance(one, BuildError)):
-                warn(f"a case of {request.probe.name} is left out, since the installed driver fails it: {error}")
+                warn(f"a case of {request.probe.name} is left out, since the installed driver's build fails: {error}")
             if cases := [case for case, obstacle in zip(request.cases, found, strict=True) if not obstacle]:
                 kept.append(replace(request, cases=cases))
         if sum(len(one.cases) for one in kept) < sum(map(len, obstacles)) / 2:

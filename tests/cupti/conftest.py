@@ -13,7 +13,7 @@ from gpuprobe.harness.cupti import activity, calls, library, pc_sampling
 from gpuprobe.harness.gpu import cupy_gpu
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def built(tmp_path_factory):
     headers = Path(load_nvidia_dynamic_lib("cupti").abs_path).parents[1] / "include"
     path, source = tmp_path_factory.mktemp("cupti") / "sampler.so", Path(__file__).with_name("sampler.cpp")
